@@ -1,0 +1,1 @@
+"""From sensor files to training batches, in NumPy."""

@@ -1,0 +1,155 @@
+"""A folder of frames, and how it is divided into splits."""
+
+import collections
+import dataclasses
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import overload
+
+from data_pipeline.errors import InputError
+from data_pipeline.frame import Frame
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class LeftOut:
+    """A frame that the dataset lists but that cannot be used."""
+
+    id: str
+    scene: str
+    reason: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Split(Sequence[Frame]):
+    """The usable frames of one split, in time order within each scene."""
+
+    name: str
+    frames: tuple[Frame, ...]
+    left_out: tuple[LeftOut, ...] = ()
+
+    @overload
+    def __getitem__(self, index: int) -> Frame: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Split": ...
+    def __getitem__(self, index: int | slice) -> "Frame | Split":
+        if isinstance(index, slice):
+            return dataclasses.replace(self, frames=self.frames[index])
+        return self.frames[index]
+
+    def __iter__(self) -> Iterator[Frame]:
+        return iter(self.frames)
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def summary(self) -> str:
+        """How many keyframes there are, how many were left out, and why."""
+        text = f"{len(self)} keyframes"
+        if self.left_out:
+            reasons = collections.Counter(frame.reason for frame in self.left_out)
+            causes = "; ".join(f"{count} with {reason}" for reason, count in reasons.items())
+            text += f", {len(self.left_out)} more left out ({causes})"
+        return text
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """What a source found under `root`."""
+
+    root: Path
+    frames: Split
+    official_splits: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    label_names: Mapping[int, str] = dataclasses.field(default_factory=dict)
+
+    def split(self, name: str | None = None) -> Split:
+        """Selects frames; all of them without a name.
+
+        `name` is looked up as `splits/NAME.txt` under the root, then as an official split, then
+        as the path of a list. A list holds one scene name or frame id a line.
+        """
+        if name is None:
+            return self.frames
+        if not (split := self._select(name, self._members(name))):
+            raise InputError(f"The split '{name}' of {self.root} has {split.summary()}.")
+        return split
+
+    def training_splits(self, train: str = "train", val: str = "val") -> tuple[Split, Split]:
+        """Disjoint training and validation frames.
+
+        If only one of the two default splits exists, the other is the rest of the frames. If
+        neither does, every tenth scene is held out.
+        """
+        has_train = train != "train" or self._has(train)
+        has_val = val != "val" or self._has(val)
+        if has_train and has_val:
+            training, validation = self.split(train), self.split(val)
+        elif has_train:
+            training = self.split(train)
+            validation = self._rest(val, training)
+        else:
+            validation = self.split(val) if has_val else self._every_tenth_scene()
+            training = self._rest(train, validation)
+        if shared := {frame.id for frame in training} & {frame.id for frame in validation}:
+            raise InputError(
+                f"The splits '{train}' and '{val}' share {len(shared)} frames, such as "
+                f"{min(shared)}. Remove them from one, or validation would score training data."
+            )
+        return training, validation
+
+    def _list_file(self, name: str) -> Path:
+        return self.root / "splits" / f"{name}.txt"
+
+    def _has(self, name: str) -> bool:
+        official = set(self.official_splits.get(name, ()))
+        return self._list_file(name).is_file() or bool(self._select(name, official))
+
+    def _members(self, name: str) -> set[str]:
+        if self._list_file(name).is_file():
+            return self._read_list(self._list_file(name))
+        if name in self.official_splits:
+            return set(self.official_splits[name])
+        if Path(name).is_file():
+            return self._read_list(Path(name))
+        known = {*self.official_splits, *(path.stem for path in self.root.glob("splits/*.txt"))}
+        raise InputError(
+            f"{self.root} has no split '{name}'. Give the path of a list of scenes or frame ids"
+            + (f", or one of: {', '.join(sorted(known))}." if known else ".")
+        )
+
+    def _read_list(self, path: Path) -> set[str]:
+        lines = path.read_text("utf-8-sig", errors="replace").splitlines()
+        listed: list[Frame | LeftOut] = [*self.frames, *self.frames.left_out]
+        known = {frame.id for frame in listed} | {frame.scene for frame in listed}
+        for number, line in enumerate(lines, start=1):
+            if line.strip() and line.strip() not in known:
+                raise InputError(
+                    f"{path}, line {number}: {line.strip()[:80]!r} is no scene or frame of "
+                    f"{self.root}. List one scene name or frame id a line, in UTF-8."
+                )
+        return {line.strip() for line in lines} - {""}
+
+    def _select(self, name: str, members: set[str]) -> Split:
+        return Split(
+            name,
+            tuple(f for f in self.frames if f.id in members or f.scene in members),
+            tuple(f for f in self.frames.left_out if f.id in members or f.scene in members),
+        )
+
+    def _rest(self, name: str, taken: Split) -> Split:
+        rest = self._select(name, {f.id for f in self.frames} - {f.id for f in taken})
+        if not rest:
+            raise InputError(
+                f"Every frame of {self.root} is in the split '{taken.name}', so none is left for "
+                f"'{name}'. List scene names or frame ids in splits/train.txt and splits/val.txt."
+            )
+        log.info("No '%s' split: taking the %d frames outside '%s'.", name, len(rest), taken.name)
+        return rest
+
+    def _every_tenth_scene(self) -> Split:
+        scenes = sorted({frame.scene for frame in self.frames})
+        held_out = scenes[9::10] or scenes[-1:]
+        log.info("No splits: holding out every tenth scene (%s).", ", ".join(held_out))
+        return self._select("val", set(held_out))

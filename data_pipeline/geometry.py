@@ -1,0 +1,121 @@
+"""Poses, projections and voxel grids, in float64.
+
+A transform is named by its frames: `camera_from_lidar @ p` takes LiDAR points to the camera.
+The vehicle ("ego") frame has x forward, y left, z up. A camera has x right, y down, z forward.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy.spatial.transform import Rotation
+
+Transform: TypeAlias = Float[np.ndarray, "4 4"]
+Points: TypeAlias = Float[np.ndarray, "*points 3"]
+
+MIN_DEPTH = 1e-5  # Metres. Anything nearer counts as behind the camera.
+
+
+def pose(quaternion_wxyz: Sequence[float], translation: Sequence[float]) -> Transform:
+    """The rigid transform that rotates, then translates."""
+    matrix = np.eye(4)
+    matrix[:3, :3] = Rotation.from_quat(quaternion_wxyz, scalar_first=True).as_matrix()
+    matrix[:3, 3] = translation
+    return matrix
+
+
+def transform(target_from_source: Float[np.ndarray, "rows 4"], points: Points) -> Points:
+    """Applies a 4×4 transform, or a 3×4 projection without its division by depth."""
+    return points @ target_from_source[:3, :3].T + target_from_source[:3, 3]
+
+
+def project(
+    image_from_source: Float[np.ndarray, "3 4"], points: Points
+) -> tuple[Float[np.ndarray, "*points 2"], Float[np.ndarray, "*points"]]:
+    """Image coordinates (right, down) and depth. Coordinates mean nothing at depths <= 0."""
+    projected = transform(image_from_source, points)
+    depth = projected[..., 2]
+    return projected[..., :2] / np.maximum(depth, MIN_DEPTH)[..., None], depth
+
+
+def in_view(
+    image_from_source: Float[np.ndarray, "3 4"], points: Points
+) -> Bool[np.ndarray, "*points"]:
+    """Which points lie in front of a camera and inside its image, which spans 0 to 1."""
+    uv, depth = project(image_from_source, points)
+    u, v = uv[..., 0], uv[..., 1]
+    return (depth > MIN_DEPTH) & (u > 0) & (u < 1) & (v > 0) & (v < 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class VoxelGrid:
+    """An axis-aligned grid, indexed [x, y, z]. Voxel i spans grid coordinates i to i + 1."""
+
+    lower: tuple[float, float, float]
+    upper: tuple[float, float, float]
+    shape: tuple[int, int, int]
+    frame: Literal["ego", "lidar"] = "ego"
+
+    @property
+    def voxel_size(self) -> Float[np.ndarray, "3"]:
+        return np.subtract(self.upper, self.lower) / self.shape
+
+    @property
+    def metres_from_voxel(self) -> Transform:
+        matrix = np.diag([*self.voxel_size, 1.0])
+        matrix[:3, 3] = self.lower
+        return matrix
+
+    def centres(self) -> Float[np.ndarray, "x y z 3"]:
+        return transform(self.metres_from_voxel, voxel_centres(self.shape))
+
+    def contains(self, points: Points) -> Bool[np.ndarray, "*points"]:
+        return np.all((points > self.lower) & (points < self.upper), axis=-1)
+
+    def coordinates(self, points: Points) -> Points:
+        """Grid coordinates of points given in metres."""
+        return (points - np.asarray(self.lower)) / self.voxel_size
+
+    def clamp(self, points: Points) -> Points:
+        """Moves outside points onto the boundary, a millimetre short of the upper faces."""
+        return np.clip(points, np.asarray(self.lower), np.asarray(self.upper) - 1e-3)
+
+
+def voxel_centres(shape: Sequence[int]) -> Float[np.ndarray, "x y z 3"]:
+    """The centre of every voxel, in grid coordinates."""
+    return np.moveaxis(np.indices(shape), 0, -1) + 0.5
+
+
+def flat_index(shape: Sequence[int], coordinates: Points) -> Int[np.ndarray, "*points"]:
+    """The row-major index of the voxel at each grid coordinate, or -1 outside the grid."""
+    x, y, z = (np.floor(coordinates[..., axis]).astype(np.int64) for axis in range(3))
+    inside = (x >= 0) & (x < shape[0]) & (y >= 0) & (y < shape[1]) & (z >= 0) & (z < shape[2])
+    return np.where(inside, (x * shape[1] + y) * shape[2] + z, -1)
+
+
+def voxelise(shape: Sequence[int], coordinates: Points) -> Bool[np.ndarray, "x y z"]:
+    """Which voxels hold at least one of the grid coordinates."""
+    marked = np.zeros(np.prod(shape) + 1, bool)  # The spare entry takes index -1.
+    marked[flat_index(shape, coordinates)] = True
+    return marked[:-1].reshape(shape)
+
+
+def look_up(marked: Bool[np.ndarray, "x y z"], coordinates: Points) -> Bool[np.ndarray, "*points"]:
+    """The value of the voxel at each grid coordinate; False outside the grid."""
+    return np.append(marked, False)[flat_index(marked.shape, coordinates)]
+
+
+def resample_occupancy(
+    occupied: Bool[np.ndarray, "x y z"], target_from_source: Transform, shape: Sequence[int]
+) -> Bool[np.ndarray, "tx ty tz"]:
+    """Moves occupancy to another grid, given the transform between their grid coordinates.
+
+    A target voxel is occupied if the source is occupied at its centre, or if it holds the
+    centre of an occupied source voxel. So neither a finer nor a coarser source leaves holes.
+    """
+    at_centre = look_up(
+        occupied, transform(np.linalg.inv(target_from_source), voxel_centres(shape))
+    )
+    return at_centre | voxelise(shape, transform(target_from_source, np.argwhere(occupied) + 0.5))

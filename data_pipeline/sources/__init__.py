@@ -1,0 +1,29 @@
+"""Readers that turn a folder of sensor files into frames."""
+
+import logging
+from pathlib import Path
+
+from data_pipeline.dataset import Dataset
+from data_pipeline.errors import InputError
+from data_pipeline.sources import nuscenes
+
+log = logging.getLogger(__name__)
+
+
+def open_dataset(path: str | Path, *, need_lidar: bool = True) -> Dataset:
+    """Recognises a dataset by its layout. Nothing is ever written under `path`.
+
+    Frames with missing files are left out and counted. With `need_lidar=False`, as for
+    prediction, a frame needs only its images.
+    """
+    root = Path(path).absolute()
+    if not nuscenes.table_folders(root):
+        raise InputError(
+            f"Found no dataset at {root}. A nuScenes folder holds samples/ beside its tables, "
+            "such as v1.0-mini/sample.json."
+        )
+    dataset = nuscenes.read(root, need_lidar=need_lidar)
+    if not dataset.frames:
+        raise InputError(f"{root} has {dataset.frames.summary()}. Unpack samples/ into it.")
+    log.info("%s: %s.", root, dataset.frames.summary())
+    return dataset

@@ -1,0 +1,1 @@
+"""A simulated street, written in the nuScenes layout."""

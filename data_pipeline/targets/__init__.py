@@ -1,0 +1,1 @@
+"""What a frame teaches: occupancy from LiDAR, language from a teacher."""
