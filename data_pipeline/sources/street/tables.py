@@ -1,0 +1,136 @@
+"""Writes sensor files and the JSON tables that link them, as nuScenes lays them out."""
+
+import collections
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+from PIL import Image
+from scipy.spatial.transform import Rotation
+
+from data_pipeline.geometry import Transform
+from data_pipeline.sources.nuscenes import LIDAR, Row
+from data_pipeline.sources.street.scene import Scene, upright_pose
+
+RELEASE = "v1.0-street"
+# In the order of nuScenes-lidarseg's indices.
+CATEGORIES = """
+    noise animal human.pedestrian.adult human.pedestrian.child human.pedestrian.construction_worker
+    human.pedestrian.personal_mobility human.pedestrian.police_officer human.pedestrian.stroller
+    human.pedestrian.wheelchair movable_object.barrier movable_object.debris
+    movable_object.pushable_pullable movable_object.trafficcone static_object.bicycle_rack
+    vehicle.bicycle vehicle.bus.bendy vehicle.bus.rigid vehicle.car vehicle.construction
+    vehicle.emergency.ambulance vehicle.emergency.police vehicle.motorcycle vehicle.trailer
+    vehicle.truck flat.driveable_surface flat.other flat.sidewalk flat.terrain static.manmade
+    static.other static.vegetation vehicle.ego
+""".split()  # noqa: SIM905
+BOX_MARGIN = np.array([0.05, 0.05, 0.01])  # Metres. Thin below, to leave out the ground.
+
+
+class Writer:
+    """Saves sensor files as they come, and the tables in `finish`."""
+
+    def __init__(self, root: Path, seed: int) -> None:
+        self.root, self.seed = root, seed
+        self.tables: dict[str, dict[str, Row]] = collections.defaultdict(dict)
+        for index, name in enumerate(CATEGORIES):
+            self._add("category", name, name=name, index=index)
+
+    def add_sample(self, drive: str, time_us: int) -> str:
+        scene = self._add("scene", drive, name=drive)
+        return self._add("sample", time_us, scene_token=scene, timestamp=time_us)
+
+    def add_sensor(
+        self, channel: str, ego_from_sensor: Transform, intrinsics: list[list[float]]
+    ) -> None:
+        modality = "lidar" if channel == LIDAR else "camera"
+        sensor = self._add("sensor", channel, channel=channel, modality=modality)
+        pose = _pose(ego_from_sensor)
+        self._add(
+            "calibrated_sensor", channel, sensor_token=sensor, camera_intrinsic=intrinsics, **pose
+        )
+
+    def add_image(
+        self, sample: str, channel: str, time_us: int, world_from_ego: Transform, image: Image.Image
+    ) -> None:
+        row = self._add_recording(sample, channel, time_us, world_from_ego, "jpg")
+        row.update(height=image.height, width=image.width)
+        image.save(self._file(row["filename"]), quality=92)
+
+    def add_sweep(
+        self,
+        sample: str,
+        time_us: int,
+        world_from_ego: Transform,
+        returns: Float[np.ndarray, "points 5"],
+        labels: list[int],
+    ) -> None:
+        row = self._add_recording(sample, LIDAR, time_us, world_from_ego, "pcd.bin")
+        returns.astype("<f4").tofile(self._file(row["filename"]))
+        filename = f"lidarseg/{RELEASE}/{row['token']}_lidarseg.bin"
+        self._file(filename).write_bytes(bytes(labels))
+        self._add("lidarseg", sample, sample_data_token=row["token"], filename=filename)
+
+    def add_boxes(
+        self, sample: str, scene: Scene, thing_of_point: Int[np.ndarray, "points"]
+    ) -> None:
+        """Annotates every movable thing that the sweep touched."""
+        drive = self.tables["sample"][sample]["scene_token"]
+        for index, count in sorted(collections.Counter(thing_of_point.tolist()).items()):
+            thing = scene.things[index]
+            if thing.category.startswith(("flat", "static")):
+                continue
+            lower, upper = thing.bounds()
+            category = self._token("category", thing.category)
+            self._add(
+                "sample_annotation",
+                (sample, index),
+                sample_token=sample,
+                instance_token=self._add("instance", (drive, index), category_token=category),
+                size=(upper - lower + 2 * BOX_MARGIN)[[1, 0, 2]].tolist(),  # Width comes first.
+                num_lidar_pts=count,
+                **_pose(thing.world_from_thing @ upright_pose((lower + upper) / 2, 0)),
+            )
+
+    def finish(self, splits: dict[str, list[str]]) -> None:
+        for name, rows in self.tables.items():
+            self._file(f"{RELEASE}/{name}.json").write_text(json.dumps(list(rows.values())))
+        for name, drives in splits.items():
+            self._file(f"splits/{name}.txt").write_text("".join(f"{drive}\n" for drive in drives))
+
+    def _add_recording(
+        self, sample: str, channel: str, time_us: int, world_from_ego: Transform, suffix: str
+    ) -> Row:
+        key = (sample, channel)
+        token = self._add(
+            "sample_data",
+            key,
+            sample_token=sample,
+            ego_pose_token=self._add("ego_pose", key, timestamp=time_us, **_pose(world_from_ego)),
+            calibrated_sensor_token=self._token("calibrated_sensor", channel),
+            timestamp=time_us,
+            is_key_frame=True,
+            filename=f"samples/{channel}/street__{channel}__{time_us}.{suffix}",
+        )
+        return self.tables["sample_data"][token]
+
+    def _add(self, table: str, key: object, **fields: Any) -> str:
+        """Returns the row's token. The same key again replaces the row."""
+        token = self._token(table, key)
+        self.tables[table][token] = {"token": token, **fields}
+        return token
+
+    def _token(self, table: str, key: object) -> str:
+        return hashlib.sha256(f"{self.seed} {table} {key}".encode()).hexdigest()[:32]
+
+    def _file(self, name: str) -> Path:
+        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+        return self.root / name
+
+
+def _pose(matrix: Transform) -> Row:
+    rotation = Rotation.from_matrix(matrix[:3, :3]).as_quat(scalar_first=True)
+    return {"rotation": rotation.tolist(), "translation": matrix[:3, 3].tolist()}
