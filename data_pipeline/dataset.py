@@ -72,26 +72,26 @@ class Dataset:
         """
         if name is None:
             return self.frames
-        if not (split := self._select(name, self._members(name))):
+        if not (split := self.select(name, self._members(name))):
             raise InputError(f"The split '{name}' of {self.root} has {split.summary()}.")
         return split
 
-    def training_splits(self, train: str = "train", val: str = "val") -> tuple[Split, Split]:
-        """Disjoint training and validation frames.
+    def validation_split(self, val: str = "val", train: str = "train") -> Split:
+        """The split `val`. If there is none: what `train` leaves, or else every tenth scene."""
+        if val != "val" or self._has(val):
+            return self.split(val)
+        if train != "train" or self._has(train):
+            return self._rest(val, self.split(train))
+        scenes = sorted({frame.scene for frame in self.frames})
+        held_out = scenes[9::10] or scenes[-1:]
+        log.info("No splits: holding out every tenth scene (%s).", ", ".join(held_out))
+        return self.select(val, set(held_out))
 
-        If only one of the two default splits exists, the other is the rest of the frames. If
-        neither does, every tenth scene is held out.
-        """
-        has_train = train != "train" or self._has(train)
-        has_val = val != "val" or self._has(val)
-        if has_train and has_val:
-            training, validation = self.split(train), self.split(val)
-        elif has_train:
-            training = self.split(train)
-            validation = self._rest(val, training)
-        else:
-            validation = self.split(val) if has_val else self._every_tenth_scene()
-            training = self._rest(train, validation)
+    def training_splits(self, train: str = "train", val: str = "val") -> tuple[Split, Split]:
+        """Disjoint training and validation frames. With no `train`, training takes the rest."""
+        validation = self.validation_split(val, train)
+        listed = train != "train" or self._has(train)
+        training = self.split(train) if listed else self._rest(train, validation)
         if shared := {frame.id for frame in training} & {frame.id for frame in validation}:
             raise InputError(
                 f"The splits '{train}' and '{val}' share {len(shared)} frames, such as "
@@ -104,7 +104,7 @@ class Dataset:
 
     def _has(self, name: str) -> bool:
         official = set(self.official_splits.get(name, ()))
-        return self._list_file(name).is_file() or bool(self._select(name, official))
+        return self._list_file(name).is_file() or bool(self.select(name, official))
 
     def _members(self, name: str) -> set[str]:
         if self._list_file(name).is_file():
@@ -131,7 +131,8 @@ class Dataset:
                 )
         return {line.strip() for line in lines} - {""}
 
-    def _select(self, name: str, members: set[str]) -> Split:
+    def select(self, name: str, members: set[str]) -> Split:
+        """The frames whose id or scene is among `members`."""
         return Split(
             name,
             tuple(f for f in self.frames if f.id in members or f.scene in members),
@@ -139,17 +140,12 @@ class Dataset:
         )
 
     def _rest(self, name: str, taken: Split) -> Split:
-        rest = self._select(name, {f.id for f in self.frames} - {f.id for f in taken})
+        test = self.split("test") if self._has("test") else ()
+        rest = self.select(name, {f.id for f in self.frames} - {f.id for f in (*taken, *test)})
         if not rest:
             raise InputError(
-                f"Every frame of {self.root} is in the split '{taken.name}', so none is left for "
+                f"Every frame of {self.root} is in '{taken.name}' or 'test', so none is left for "
                 f"'{name}'. List scene names or frame ids in splits/train.txt and splits/val.txt."
             )
         log.info("No '%s' split: taking the %d frames outside '%s'.", name, len(rest), taken.name)
         return rest
-
-    def _every_tenth_scene(self) -> Split:
-        scenes = sorted({frame.scene for frame in self.frames})
-        held_out = scenes[9::10] or scenes[-1:]
-        log.info("No splits: holding out every tenth scene (%s).", ", ".join(held_out))
-        return self._select("val", set(held_out))

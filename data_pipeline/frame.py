@@ -4,11 +4,11 @@ import dataclasses
 import hashlib
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Bool, Float, UInt8
+from jaxtyping import Bool, Float, Int, UInt8
 from PIL import Image
 
 from data_pipeline import geometry
@@ -55,6 +55,13 @@ class Camera:
 
 def decode_image(encoded: bytes) -> Image.Image:
     return Image.open(io.BytesIO(encoded)).convert("RGB")
+
+
+def resize_images(
+    images: Iterable[Image.Image], size: tuple[int, int]
+) -> UInt8[np.ndarray, "n h w 3"]:
+    """Stacks images at one height and width."""
+    return np.array([image.resize(size[::-1], Image.Resampling.BICUBIC) for image in images])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -111,6 +118,17 @@ class Frame:
     timestamp_us: int = 0
     world_from_ego: Transform = dataclasses.field(default_factory=lambda: np.eye(4))
     read_boxes: Callable[[], list[Box]] = list
+
+    @property
+    def image_from_ego(self) -> Float[np.ndarray, "cameras 3 4"]:
+        return np.array([camera.image_from_ego for camera in self.cameras])
+
+    @property
+    def image_sizes(self) -> Int[np.ndarray, "cameras 2"]:
+        return np.array([camera.size for camera in self.cameras], np.int32)
+
+    def read_images(self) -> list[Image.Image]:
+        return [camera.read() for camera in self.cameras]
 
     def require_lidar(self) -> Lidar:
         if self.lidar is None:

@@ -12,6 +12,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.spatial.transform import Rotation
 
+from data_pipeline.errors import InputError
+
 Transform: TypeAlias = Float[np.ndarray, "4 4"]
 Points: TypeAlias = Float[np.ndarray, "*points 3"]
 
@@ -57,6 +59,10 @@ class VoxelGrid:
     upper: tuple[float, float, float]
     shape: tuple[int, int, int]
     frame: Literal["ego", "lidar"] = "ego"
+
+    def __post_init__(self) -> None:
+        if min(self.shape) < 1 or not np.all(np.less(self.lower, self.upper)):
+            raise InputError(f"A grid needs lower < upper and at least one voxel; got {self}.")
 
     @property
     def voxel_size(self) -> Float[np.ndarray, "3"]:
@@ -105,6 +111,19 @@ def voxelise(shape: Sequence[int], coordinates: Points) -> Bool[np.ndarray, "x y
 def look_up(marked: Bool[np.ndarray, "x y z"], coordinates: Points) -> Bool[np.ndarray, "*points"]:
     """The value of the voxel at each grid coordinate; False outside the grid."""
     return np.append(marked, False)[flat_index(marked.shape, coordinates)]
+
+
+def march(
+    origin: Float[np.ndarray, "3"],
+    directions: Float[np.ndarray, "rays 3"],
+    lengths: Float[np.ndarray, "rays"],
+    step: float,
+) -> tuple[Int[np.ndarray, "samples"], Float[np.ndarray, "samples 3"]]:
+    """Points at every `step` from the origin along unit rays, and the ray that each lies on."""
+    counts = np.ceil(np.maximum(lengths, 0) / step).astype(int)
+    ray = np.repeat(np.arange(len(counts)), counts)
+    distance = step * (np.arange(len(ray)) - (np.cumsum(counts) - counts)[ray])
+    return ray, origin + distance[:, None] * directions[ray]
 
 
 def resample_occupancy(

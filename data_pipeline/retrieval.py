@@ -1,0 +1,107 @@
+"""Text queries with the LiDAR points that answer them, in the POP-3D benchmark's file format.
+
+A headerless, semicolon-separated list has one query a line: frame id, split, annotation file,
+matching-points file, text. An annotation holds 0 or 1 for each point of the sweep; the matching
+points are the indices of those that a camera sees.
+"""
+
+import csv
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from data_pipeline import files
+from data_pipeline.dataset import Split
+from data_pipeline.errors import InputError
+from data_pipeline.targets import language
+
+MIN_VISIBLE_POINTS = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Query:
+    frame_id: str
+    text: str
+    annotation: Path
+    matching_points: Path
+
+    def read(self, points: int) -> tuple[Bool[np.ndarray, "points"], Int[np.ndarray, "visible"]]:
+        """Which of the sweep's `points` answer the query, and the indices of the visible ones."""
+        relevant, visible = _load(self.annotation), _load(self.matching_points)
+        if len(relevant) != points or not np.isin(relevant, (0, 1)).all():
+            raise InputError(
+                f"{self.annotation} must hold a 0 or 1 for each of the {points} points of frame "
+                f"{self.frame_id}."
+            )
+        if not np.isin(visible, np.arange(points)).all():
+            raise InputError(f"{self.matching_points} must hold point indices below {points}.")
+        return relevant.astype(bool), visible.astype(np.int64)
+
+
+def read(path: Path) -> list[Query]:
+    """Reads a list. Its paths are relative to it."""
+    queries = []
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            rows = list(csv.reader(file, delimiter=";"))
+    except (OSError, ValueError, csv.Error) as error:
+        raise InputError(f"Cannot read {path} as a UTF-8 list of queries: {error}") from error
+    for number, row in enumerate(rows, start=1):
+        fields = [field.strip() for field in row]
+        if not any(fields):
+            continue
+        if len(fields) < 5 or not all(fields[:5]) or any(fields[5:]):
+            raise InputError(
+                f"{path}, line {number}: expected 'frame id;split;annotation;matching points;"
+                f"query', found {';'.join(row)[:200]!r}."
+            )
+        frame_id, _, annotation, matching, text = fields[:5]
+        query = Query(frame_id, text, path.parent / annotation, path.parent / matching)
+        for named in (query.annotation, query.matching_points):
+            if not named.is_file():
+                raise InputError(
+                    f"{path}, line {number}: {named} does not exist. The list takes no header, "
+                    "and its paths are relative to it."
+                )
+        queries.append(query)
+    if not queries:
+        raise InputError(f"{path} lists no query.")
+    return queries
+
+
+def write_from_boxes(path: Path, split: Split, categories: Mapping[str, str]) -> None:
+    """Writes a list whose answers are the points inside boxes.
+
+    `categories` maps each text to the start of its category names, such as "vehicle.bus". A
+    query is kept for a frame where enough of its points are visible.
+    """
+    rows = []
+    for number, frame in enumerate(split):
+        points, boxes = frame.points_in_ego(), frame.read_boxes()
+        visible = np.unique(language.pair(points, frame.image_from_ego, frame.image_sizes).point)
+        matching = f"matching_points/{path.stem}-{number}.npy"
+        _save(path.parent / matching, visible)
+        for index, (text, category) in enumerate(categories.items()):
+            inside = [box.contains(points) for box in boxes if box.category.startswith(category)]
+            relevant = np.any([np.zeros(len(points), bool), *inside], axis=0)
+            if relevant[visible].sum() >= MIN_VISIBLE_POINTS:
+                annotation = f"annotations/{path.stem}-{number}-{index}.npy"
+                _save(path.parent / annotation, relevant)
+                rows.append((frame.id, split.name, annotation, matching, text))
+    with files.atomically(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, delimiter=";").writerows(rows)
+
+
+def _save(path: Path, array: np.ndarray) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    np.save(path, array)
+
+
+def _load(path: Path) -> np.ndarray:
+    try:
+        return np.load(path, allow_pickle=False).ravel()
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"Cannot read {path}: {error}") from error

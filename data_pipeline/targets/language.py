@@ -1,0 +1,95 @@
+"""Pairs LiDAR points with pixels, and stores a teacher's feature maps compactly."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import scipy.linalg
+from jaxtyping import Float, Int, Int8
+from PIL import Image
+
+from data_pipeline import geometry
+
+MAX_BYTES_PER_KEYFRAME = 1_000_000
+
+
+class Teacher(Protocol):
+    """Turns images into dense features. `pop3d_jax.teachers.Teacher` is one."""
+
+    batch_size: int  # How many images it runs at once.
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """Everything that determines the features, as JSON values."""
+
+    def __call__(
+        self, images: Sequence[Image.Image]
+    ) -> Float[np.ndarray, "images rows cols d"]: ...
+
+
+class Pairs(NamedTuple):
+    """One row for each sighting of a point by a camera: a point in two views has two."""
+
+    point: Int[np.ndarray, "pairs"]
+    camera: Int[np.ndarray, "pairs"]
+    uv: Float[np.ndarray, "pairs 2"]  # From 0 to 1 across the image.
+
+    def take(self, rows: Int[np.ndarray, "taken"]) -> "Pairs":
+        return Pairs(self.point[rows], self.camera[rows], self.uv[rows])
+
+
+def pair(
+    points: Float[np.ndarray, "points 3"],
+    image_from_points: Float[np.ndarray, "cameras 3 4"],
+    image_sizes: Int[np.ndarray, "cameras 2"],
+) -> Pairs:
+    """Finds the points in each image. Those within a metre belong to the vehicle itself."""
+    found = []
+    for camera, (projection, size) in enumerate(zip(image_from_points, image_sizes, strict=True)):
+        uv, depth = geometry.project(projection, points)
+        last_pixel = 1 - 1 / size[::-1]
+        (point,) = np.nonzero((depth > 1) & np.all((uv > 0) & (uv < last_pixel), axis=1))
+        found.append((point, np.full(len(point), camera), uv[point]))
+    return Pairs(*(np.concatenate(column) for column in zip(*found, strict=True)))
+
+
+def read_maps(
+    maps: Float[np.ndarray, "cameras rows cols d"], pairs: Pairs
+) -> Float[np.ndarray, "pairs d"]:
+    """Bilinear samples at the paired pixels. Past the outer cell centres, the edge repeats."""
+    last = np.array([maps.shape[2], maps.shape[1]]) - 1
+    position = np.clip(pairs.uv * (last + 1) - 0.5, 0, last)
+    x0, y0 = position.astype(int).T
+    x1, y1 = np.minimum(position.astype(int) + 1, last).T
+    right, down = (position % 1).astype(np.float32).T[..., None]
+    top = (1 - right) * maps[pairs.camera, y0, x0] + right * maps[pairs.camera, y0, x1]
+    bottom = (1 - right) * maps[pairs.camera, y1, x0] + right * maps[pairs.camera, y1, x1]
+    return (1 - down) * top + down * bottom
+
+
+@dataclasses.dataclass(frozen=True)
+class CompressedMaps:
+    """A keyframe's feature maps, as 8-bit coefficients on their own principal components."""
+
+    codes: Int8[np.ndarray, "cameras rows cols rank"]
+    basis: Float[np.ndarray, "rank d"]  # float16; a code of 127 stands for one basis vector.
+    mean: Float[np.ndarray, "d"]
+
+    @classmethod
+    def of(cls, maps: Float[np.ndarray, "cameras rows cols d"], rank: int) -> "CompressedMaps":
+        """Lowers `rank` where a large rig would otherwise pass `MAX_BYTES_PER_KEYFRAME`."""
+        rows = maps.reshape(-1, maps.shape[-1])
+        cells, d = rows.shape
+        rank = max(min(rank, d, (MAX_BYTES_PER_KEYFRAME - 4 * d) // (cells + 2 * d)), 1)
+        mean = rows.mean(axis=0)
+        centred = rows - mean
+        _, components = scipy.linalg.eigh(centred.T @ centred, subset_by_index=(d - rank, d - 1))
+        coefficients = centred @ components
+        reach = np.maximum(np.abs(coefficients).max(axis=0), 1e-12)
+        codes = np.round(127 * coefficients / reach).astype(np.int8)
+        basis = (components * reach).T.astype(np.float16)
+        return cls(codes.reshape(*maps.shape[:-1], rank), basis, mean)
+
+    def read(self, pairs: Pairs) -> Float[np.ndarray, "pairs d"]:
+        return read_maps(self.codes, pairs) @ (self.basis.astype(np.float32) / 127) + self.mean

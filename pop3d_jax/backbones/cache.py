@@ -1,0 +1,55 @@
+"""Runs a frozen backbone once on each frame, and stores its maps as float16."""
+
+import dataclasses
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import tensorflow_datasets as tfds
+from jaxtyping import Array, Float, UInt8
+
+from data_pipeline import records
+from data_pipeline.frame import Frame, resize_images
+from pop3d_jax import sharding
+from pop3d_jax.backbones.backbone import Backbone, BackboneSpec
+from pop3d_jax.backbones.pretrained import Params
+
+
+class BackboneCache(records.Builder[Frame]):
+    name = "backbone_maps"
+
+    def __init__(self, spec: BackboneSpec, params: Params) -> None:
+        self._spec = spec
+        self._run = sharding.one_example_per_device(self._maps, params)
+
+        checksum = 0
+        for leaf in jax.tree.leaves(params):
+            checksum = zlib.crc32(np.asarray(leaf).tobytes(), checksum)
+        self.settings = dataclasses.asdict(spec) | {"weights": f"{checksum:08x}"}
+        image = jax.ShapeDtypeStruct((1, *spec.image_size, 3), jnp.uint8)
+        self.features = tfds.features.FeaturesDict(
+            {
+                name: records.tensor(np.float16, None, *level.shape[1:])
+                for name, level in jax.eval_shape(self._maps, params, image).items()
+            }
+        )
+
+    def key(self, item: Frame) -> str:
+        return item.fingerprint()
+
+    def examples(self, items: Sequence[Frame]) -> Iterator[records.Example]:
+        for frame in items:
+            yield self._run(resize_images(frame.read_images(), self._spec.image_size))
+
+    def _maps(
+        self, params: Params, images: UInt8[Array, "1 h w 3"]
+    ) -> dict[str, Float[Array, "1 _ _ _"]]:
+        maps: Any = Backbone(self._spec).apply({"params": params}, images)
+        return {f"level_{index}": level.astype(jnp.float16) for index, level in enumerate(maps)}
+
+
+def cached_maps(example: records.Example) -> tuple[Float[np.ndarray, "cameras _ _ _"], ...]:
+    return tuple(example[name] for name in sorted(example))

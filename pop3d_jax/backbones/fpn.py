@@ -1,0 +1,43 @@
+"""A feature pyramid (Lin et al. 2017), without normalisation or activations."""
+
+import functools
+from collections.abc import Sequence
+
+import flax.linen as nn
+import numpy as np
+from jaxtyping import Array, Float
+
+from pop3d_jax.backbones import pretrained
+
+# To mmdetection's keys.
+RENAMES: pretrained.Renames = (
+    (r"lateral_(\d)", r"lateral_convs.\1.conv"),
+    (r"output_(\d)", r"fpn_convs.\1.conv"),
+)
+
+
+class FeaturePyramid(nn.Module):
+    """Gives `levels` maps, finest first. Those beyond the inputs halve the coarsest in turn."""
+
+    width: int
+    levels: int
+
+    @nn.compact
+    def __call__(
+        self, maps: Sequence[Float[Array, "batch _ _ _"]]
+    ) -> list[Float[Array, "batch _ _ width"]]:
+        conv = functools.partial(nn.Conv, self.width, kernel_init=nn.initializers.xavier_uniform())
+        merged = [conv((1, 1), name=f"lateral_{level}")(x) for level, x in enumerate(maps)]
+        for level in reversed(range(len(merged) - 1)):
+            merged[level] += _nearest(merged[level + 1], *merged[level].shape[1:3])
+        outputs = [
+            conv((3, 3), padding=1, name=f"output_{level}")(x)
+            for level, x in enumerate(merged[: self.levels])
+        ]
+        for level in range(len(outputs), self.levels):
+            outputs.append(conv((3, 3), 2, padding=1, name=f"output_{level}")(outputs[-1]))
+        return outputs
+
+
+def _nearest(x: Float[Array, "batch h w c"], rows: int, cols: int) -> Float[Array, "batch _ _ c"]:
+    return x[:, np.arange(rows) * x.shape[1] // rows][:, :, np.arange(cols) * x.shape[2] // cols]

@@ -1,0 +1,111 @@
+"""ResNet (He et al. 2016), with frozen batch statistics and optional deformable convolutions."""
+
+import flax.linen as nn
+import jax
+from jaxtyping import Array, Float
+
+from pop3d_jax.backbones import pretrained
+from pop3d_jax.ops.deformable_conv import deformable_conv
+
+BLOCKS = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
+
+# To the keys that torchvision, timm and mmdetection share.
+RENAMES: pretrained.Renames = (
+    (r"layer(\d)_(\d+)", r"layer\1.\2"),
+    (r"shortcut_conv", "downsample.0"),
+    (r"shortcut_bn", "downsample.1"),
+)
+
+_HE_NORMAL = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
+
+
+def _conv(width: int, size: int, stride: int, name: str) -> nn.Conv:
+    # Padded symmetrically: with a stride, "SAME" would shift the map by a pixel.
+    return nn.Conv(
+        width, (size, size), stride, size // 2, use_bias=False, kernel_init=_HE_NORMAL, name=name
+    )
+
+
+class FrozenBatchNorm(nn.Module):
+    """A few images a device give poor statistics, so the pretrained ones stay."""
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*pixels c"]) -> Float[Array, "*pixels c"]:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
+        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
+        mean = self.param("running_mean", nn.initializers.zeros, x.shape[-1:])
+        variance = self.param("running_var", nn.initializers.ones, x.shape[-1:])
+        return (x - mean) * (scale * jax.lax.rsqrt(variance + 1e-5)) + bias
+
+
+class DeformableConv(nn.Module):
+    width: int
+    stride: int
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch h w c"]) -> Float[Array, "batch rows cols width"]:
+        predicted = nn.Conv(
+            27, (3, 3), self.stride, 1, kernel_init=nn.initializers.zeros, name="conv_offset"
+        )(x)
+        offsets = predicted[..., :18].reshape(*predicted.shape[:-1], 9, 2)
+        kernel = self.param("kernel", _HE_NORMAL, (3, 3, x.shape[-1], self.width))
+        return deformable_conv(x, offsets, nn.sigmoid(predicted[..., 18:]), kernel, self.stride)
+
+
+class Block(nn.Module):
+    """A residual branch of convolutions, each given as (width, kernel size, stride)."""
+
+    convolutions: tuple[tuple[int, int, int], ...]
+    deformable: bool
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch h w c"]) -> Float[Array, "batch rows cols out"]:
+        y = x
+        for number, (width, size, stride) in enumerate(self.convolutions, start=1):
+            y = y if number == 1 else nn.relu(y)
+            if self.deformable and number == 2:
+                y = DeformableConv(width, stride, name="conv2")(y)
+            else:
+                y = _conv(width, size, stride, f"conv{number}")(y)
+            y = FrozenBatchNorm(name=f"bn{number}")(y)
+        stride = max(stride for _, _, stride in self.convolutions)
+        if stride > 1 or x.shape[-1] != y.shape[-1]:
+            x = _conv(y.shape[-1], 1, stride, "shortcut_conv")(x)
+            x = FrozenBatchNorm(name="shortcut_bn")(x)
+        return nn.relu(x + y)
+
+
+class ResNet(nn.Module):
+    """Attributes:
+    depth: 18, 50 or 101.
+    deformable_stages: The stages, counted from 1, whose blocks use DCNv2.
+    caffe: Whether a bottleneck strides in its first convolution rather than in its 3×3.
+    """
+
+    depth: int
+    deformable_stages: tuple[int, ...] = ()
+    caffe: bool = False
+
+    @nn.compact
+    def __call__(self, images: Float[Array, "batch h w 3"]) -> list[Float[Array, "batch _ _ _"]]:
+        """The outputs of the four stages, at strides 4, 8, 16 and 32."""
+        x = nn.relu(FrozenBatchNorm(name="bn1")(_conv(64, 7, 2, "conv1")(images)))
+        x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+        outputs = []
+        for stage, blocks in enumerate(BLOCKS[self.depth], start=1):
+            for index in range(blocks):
+                stride = 2 if stage > 1 and index == 0 else 1
+                x = Block(
+                    self._convolutions(32 * 2**stage, stride),
+                    deformable=stage in self.deformable_stages,
+                    name=f"layer{stage}_{index}",
+                )(x)
+            outputs.append(x)
+        return outputs
+
+    @nn.nowrap
+    def _convolutions(self, width: int, stride: int) -> tuple[tuple[int, int, int], ...]:
+        if self.depth == 18:
+            return (width, 3, stride), (width, 3, 1)
+        first, second = (stride, 1) if self.caffe else (1, stride)
+        return (width, 1, first), (width, 3, second), (4 * width, 1, 1)

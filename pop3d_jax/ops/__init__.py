@@ -1,0 +1,1 @@
+"""Sampling operations on arrays, without parameters."""

@@ -1,0 +1,105 @@
+"""Dense image features that live in the same space as text embeddings."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from PIL import Image
+
+from data_pipeline.frame import resize_images
+from pop3d_jax import sharding
+from pop3d_jax.backbones import dinov2
+from pop3d_jax.backbones.pretrained import Checkpoint, Params
+from pop3d_jax.teachers import families
+
+
+@dataclasses.dataclass(frozen=True)
+class TeacherSpec:
+    """Attributes:
+    name: A CLIP or SigLIP checkpoint: a Hugging Face name or a folder.
+    smoother: A DINOv2 checkpoint, or "" for none. Each patch is replaced by an average of the
+        patches that DINOv2 finds alike, which spreads a feature over its whole object.
+    sharpness: The factor on DINOv2's cosines, before the softmax that weights this average.
+    image_size: Height and width, rounded to whole patches (CLIP) or tiles (SigLIP).
+    """
+
+    name: str = "google/siglip2-base-patch16-224"
+    smoother: str = "facebook/dinov2-small"
+    sharpness: float = 10.0
+    image_size: tuple[int, int] = (448, 896)
+
+
+class Teacher:
+    """Turns images into maps of unit features, on all devices. Weights load on first use."""
+
+    def __init__(self, spec: TeacherSpec) -> None:
+        self.spec = spec
+        self.checkpoint = Checkpoint.find(spec.name)
+        self._tower, _ = families.towers(self.checkpoint)
+        self._smoother = Checkpoint.find(spec.smoother) if spec.smoother else None
+        self.features = self._tower.features
+        self.patch_grid = self._tower.patch_grid(spec.image_size)
+        self.batch_size = sharding.data_mesh().size
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """Everything that determines the features, wherever the checkpoints lie."""
+        identity = {"patch_grid": self.patch_grid, "model": _identity(self.checkpoint)}
+        if self._smoother:
+            identity |= {"smoother": _identity(self._smoother) | {"sharpness": self.spec.sharpness}}
+        return identity
+
+    def __call__(self, images: Sequence[Image.Image]) -> Float[np.ndarray, "images rows cols d"]:
+        return self._run(self._pixels(images))
+
+    def _pixels(self, images: Sequence[Image.Image]) -> dict[str, np.ndarray]:
+        """The images at the size that gives each network the same patch grid."""
+        rows, cols = self.patch_grid
+
+        def normalised(checkpoint: Checkpoint, patch: int) -> Float[np.ndarray, "images h w 3"]:
+            mean, std = checkpoint.pixel_statistics()
+            return (resize_images(images, (rows * patch, cols * patch)) - mean) / std
+
+        pixels = {"tower": normalised(self.checkpoint, self._tower.patch)}
+        if self._smoother:
+            pixels["smoother"] = normalised(self._smoother, self._smoother.config.patch_size)
+        return pixels
+
+    @functools.cached_property
+    def _run(self) -> Callable[[dict[str, np.ndarray]], Any]:
+        side = self._tower.trained_side * self._tower.patch
+        template = jax.eval_shape(self._tower.init, jax.random.key(0), jnp.zeros((side, side, 3)))
+        weights = {"tower": self._tower.load_weights(template["params"], self.checkpoint)}
+        if self._smoother:
+            guide = dinov2.architecture(self._smoother)
+            weights["smoother"] = dinov2.load_weights(guide, self._smoother)
+        return sharding.one_example_per_device(self._one_image, weights)
+
+    @jax.default_matmul_precision("float32")
+    def _one_image(
+        self, weights: Params, pixels: dict[str, Array]
+    ) -> Float[Array, "1 rows cols d"]:
+        smoothing = None
+        if self._smoother:
+            network = dinov2.architecture(self._smoother)
+            guide: Any = network.apply({"params": weights["smoother"]}, pixels["smoother"])
+            guide = _unit(guide.reshape(-1, guide.shape[-1]))
+            smoothing = jax.nn.softmax(self.spec.sharpness * guide @ guide.T)
+        features: Any = self._tower.apply(
+            {"params": weights["tower"]}, pixels["tower"][0], smoothing
+        )
+        return _unit(features).reshape(1, *self.patch_grid, -1)
+
+
+def _identity(checkpoint: Checkpoint) -> dict[str, Any]:
+    statistics = np.array(checkpoint.pixel_statistics(), np.float64).round(3).tolist()
+    return {"weights": checkpoint.fingerprint, "pixel_statistics": statistics}
+
+
+def _unit(x: Float[Array, "rows d"]) -> Float[Array, "rows d"]:
+    return x / jnp.linalg.norm(x, axis=-1, keepdims=True)

@@ -1,0 +1,123 @@
+import itertools
+
+import numpy as np
+import pytest
+import tensorflow_datasets as tfds
+from scipy.ndimage import map_coordinates
+
+from data_pipeline import geometry, keyframes, loader
+from data_pipeline.sources import open_dataset
+from data_pipeline.targets import language
+
+
+class ColourTeacher:
+    """Its features are the pixels themselves, so targets can be checked against the images."""
+
+    batch_size = 2
+
+    def __init__(self, name="colour", fail_after=None):
+        self.identity, self.images, self.fail_after = {"name": name}, 0, fail_after
+
+    def __call__(self, images):
+        if self.images == self.fail_after:
+            raise KeyboardInterrupt
+        self.images += len(images)
+        return np.array(images, np.float32) / 255
+
+
+@pytest.fixture(scope="module")
+def frames(street_folder):
+    return open_dataset(street_folder).frames
+
+
+def prepare(root, frames, teacher, **storage):
+    return keyframes.KeyframeBuilder(teacher, keyframes.StorageSpec(**storage)).prepare(
+        root, frames
+    )
+
+
+@pytest.mark.parametrize("form", ["maps", "rows"])
+def test_targets_are_the_teachers_features_where_points_project(frames, tmp_path, form):
+    frame, example = frames[1], prepare(tmp_path, frames[:2], ColourTeacher(), form=form)[1]
+    assert example["images"].tolist() == [camera.image.read_bytes() for camera in frame.cameras]
+    np.testing.assert_array_equal(example["image_from_ego"], frame.image_from_ego, strict=True)
+
+    points, camera = frame.points_in_ego(), frame.cameras[0]
+    views = np.array([geometry.in_view(each, points) for each in frame.image_from_ego])
+    only_front = views[0] & (views.sum(axis=0) == 1)
+    chosen, features = keyframes.language_targets(
+        example, only_front, 500, np.random.default_rng(0)
+    )
+    pixels, _ = geometry.project(camera.pixel_from_ego, points[chosen])
+    channels = np.array(camera.read()).transpose(2, 0, 1) / 255
+    wanted = [map_coordinates(c, pixels.T[::-1] - 0.5, order=1, mode="nearest") for c in channels]
+    assert len(chosen) == 500
+    np.testing.assert_allclose(features, np.transpose(wanted), atol=0.01)
+
+
+def test_plain_tfds_opens_the_shards(frames, tmp_path):
+    prepare(tmp_path, frames, ColourTeacher())
+    (part,) = tmp_path.glob("keyframes-*/part-*")
+    source = tfds.builder_from_directory(part).as_data_source("train")
+    assert [example["id"].decode() for example in source] == [frame.id for frame in frames]
+
+
+def test_an_interruption_keeps_finished_shards(frames, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        prepare(tmp_path, frames, ColourTeacher(fail_after=4 * 6))
+    teacher = ColourTeacher()
+    stored = prepare(tmp_path, frames, teacher)
+    assert teacher.images == 2 * 6
+    assert [stored[i]["id"].decode() for i in range(6)] == [frame.id for frame in frames]
+    assert not list(tmp_path.rglob(".unfinished*"))
+
+
+def test_overlapping_splits_share_work(frames, tmp_path):
+    prepare(tmp_path, frames[:3], ColourTeacher())
+    teacher = ColourTeacher()
+    stored = prepare(tmp_path, frames[3:0:-1], teacher)
+    assert teacher.images == 6
+    assert [stored[i]["id"].decode() for i in range(3)] == [frames[i].id for i in (3, 2, 1)]
+
+
+@pytest.mark.parametrize(("name", "rank"), [("another", 64), ("colour", 2)])
+def test_other_settings_never_get_old_targets(frames, tmp_path, name, rank):
+    prepare(tmp_path, frames[:1], ColourTeacher())
+    teacher = ColourTeacher(name)
+    prepare(tmp_path, frames[:1], teacher, rank=rank)
+    assert teacher.images == 6
+
+
+@pytest.mark.parametrize(("cameras", "rank"), [(6, 64), (12, 48)])
+def test_targets_fit_a_megabyte_on_any_rig(cameras, rank):
+    rng = np.random.default_rng(0)
+    maps = rng.standard_normal((cameras, 28, 56, 20), "f4") @ rng.standard_normal((20, 768), "f4")
+    compressed = language.CompressedMaps.of(maps, 64)
+    assert sum(array.nbytes for array in vars(compressed).values()) <= 1_000_000
+    assert len(compressed.basis) == rank
+    pairs = language.Pairs(np.arange(99), rng.integers(cameras, size=99), rng.random((99, 2)))
+    exact = language.read_maps(maps, pairs)
+    assert np.linalg.norm(compressed.read(pairs) - exact) < 0.02 * np.linalg.norm(exact)
+
+
+def take(count, **options):
+    def example(index, rng):
+        return {"index": np.array(index), "noise": rng.random(1), "rows": np.arange(index + 1)}
+
+    return list(itertools.islice(loader.batches(6, example, seed=1, **options), count))
+
+
+def test_the_loader_resumes_and_covers_each_epoch():
+    whole, resumed = take(6, batch_size=2), take(2, batch_size=2, first_step=4)
+    for name in ("index", "noise"):
+        np.testing.assert_array_equal([b[name] for b in whole[4:]], [b[name] for b in resumed])
+    first, second = np.reshape([batch["index"] for batch in whole], (2, 6)).tolist()
+    assert sorted(first) == sorted(second) == list(range(6))
+    assert first != second
+
+
+def test_padding_never_shrinks_or_cuts():
+    batches = take(12, batch_size=1)
+    widths = [batch["rows"].shape[1] for batch in batches]
+    assert widths == sorted(widths)
+    assert all((batch["rows"] >= 0).sum() == batch["index"][0] + 1 for batch in batches)

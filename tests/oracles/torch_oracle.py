@@ -1,0 +1,152 @@
+"""torch_oracle.py CASE FOLDER [ARGUMENT...]: writes what PyTorch computes to FOLDER/expected.npz.
+
+The dense read-outs call the unchanged transformers modules: a patch's feature is what the last
+attention layer gives when that patch is all it can attend to.
+"""
+
+import json
+import string
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+
+TEXTS = ["a photo of a car.", "there is a traffic cone in the scene."]
+
+
+def pixels(name, image, rows, cols, patch):
+    settings = json.loads((Path(name) / "preprocessor_config.json").read_text())
+    resized = np.array(image.resize((cols * patch, rows * patch), Image.Resampling.BICUBIC)) / 255
+    normalised = (resized - settings["image_mean"]) / settings["image_std"]
+    return torch.tensor(normalised, dtype=torch.float32).permute(2, 0, 1)[None]
+
+
+def unit(x):
+    return torch.nn.functional.normalize(x, dim=-1)
+
+
+def dinov2(name, image, rows, cols):
+    model = transformers.AutoModel.from_pretrained(name)
+    return model(pixels(name, image, rows, cols, 14)).last_hidden_state[0, 1:]
+
+
+def smoothing(guide):
+    return torch.softmax(10 * unit(guide) @ unit(guide).T, dim=-1)
+
+
+def siglip(folder, name, smoother):
+    image = Image.open(folder / "image.png")
+    model = transformers.AutoModel.from_pretrained(name)
+    tiles = torch.cat(pixels(name, image, 28, 28, 16).split(224, dim=2))
+    tiles = torch.cat(tiles.split(224, dim=3))  # Ordered by column, then row.
+    hidden = model.vision_model(tiles).last_hidden_state.reshape(2, 2, 14, 14, -1)
+    hidden = hidden.permute(1, 2, 0, 3, 4).reshape(28 * 28, -1)
+    guide = dinov2(smoother, image, 28, 28)
+    ids = transformers.AutoTokenizer.from_pretrained(name)(
+        TEXTS, padding="max_length", max_length=64, return_tensors="pt"
+    ).input_ids
+    return {
+        "plain": unit(model.vision_model.head(hidden[:, None])),
+        # The value projection is affine, so averaging before it is the same as after it.
+        "smoothed": unit(model.vision_model.head((smoothing(guide) @ hidden)[:, None])),
+        "dinov2": guide,
+        "text": unit(model.text_model(ids).pooler_output),
+    }
+
+
+def clip(folder, smoother):
+    """Also writes the random checkpoint, as pytorch_model.bin."""
+    image = Image.open(folder / "image.png")
+    letters = [*string.ascii_lowercase, "."]
+    tokens = [*letters, *(f"{x}</w>" for x in letters), "<|startoftext|>", "<|endoftext|>"]
+    tokenizer = transformers.CLIPTokenizer({t: i for i, t in enumerate(tokens)}, merges=[])
+    tower = {"intermediate_size": 48, "num_hidden_layers": 3, "num_attention_heads": 4}
+    config = transformers.CLIPConfig(
+        text_config=tower | {"hidden_size": 24, "vocab_size": len(tokens), "eos_token_id": 2},
+        vision_config=tower | {"hidden_size": 32, "image_size": 64, "patch_size": 16},
+        projection_dim=20,
+    )
+    model = transformers.CLIPModel(config).eval()
+    for parameter in model.parameters():
+        parameter += 0.1 * torch.randn_like(parameter)
+    config.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    torch.save(model.state_dict(), folder / "pytorch_model.bin")
+    statistics = {"image_mean": [0.48, 0.46, 0.41], "image_std": [0.27, 0.26, 0.28]}
+    (folder / "preprocessor_config.json").write_text(json.dumps(statistics))
+
+    vision, last = model.vision_model, model.vision_model.encoder.layers[-1]
+    inputs = []
+    last.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0]))
+    vision(pixels(folder, image, 3, 7, 16), interpolate_pos_encoding=True)
+    alone = inputs[0][0, 1:, None]
+    mixed = alone + last.self_attn(last.layer_norm1(alone))[0]
+    mixed = smoothing(dinov2(smoother, image, 3, 7)) @ mixed[:, 0]
+
+    def project(x):
+        return unit(model.visual_projection(vision.post_layernorm(x)))
+
+    text = model.text_model(**tokenizer(TEXTS, padding=True, return_tensors="pt")).pooler_output
+    return {
+        "plain": project(last(alone, None)[:, 0]),
+        "smoothed": project(mixed + last.mlp(last.layer_norm2(mixed))),
+        "text": unit(model.text_projection(text)),
+    }
+
+
+def files(folder):
+    """State dicts in both of PyTorch's formats, with views and several types."""
+    matrix = torch.randn(4, 6)
+    tensors = {
+        "matrix": matrix,
+        "view": matrix[1:, ::2].T,
+        "parameter": torch.nn.Parameter(torch.randn(3)),
+        "half": torch.randn(5).half(),
+        "bfloat": torch.randn(5).bfloat16(),
+        "count": torch.tensor(7),
+    }
+    torch.save(tensors, folder / "zip.pth")
+    wrapped = {"epoch": 3, "state_dict": tensors}
+    torch.save(wrapped, folder / "stream.pth", _use_new_zipfile_serialization=False)
+    return {name: tensor.double() for name, tensor in tensors.items()}
+
+
+def resnet(folder, name):
+    """The last stage of a timm checkpoint, computed with PyTorch's functional operations."""
+    from safetensors.torch import load_file
+
+    f, weights = torch.nn.functional, load_file(Path(name) / "model.safetensors")
+
+    def layer(x, conv, norm, stride=1):
+        kernel = weights[f"{conv}.weight"]
+        x = f.conv2d(x, kernel, stride=stride, padding=kernel.shape[-1] // 2)
+        fields = ("running_mean", "running_var", "weight", "bias")
+        return f.batch_norm(x, *(weights[f"{norm}.{field}"] for field in fields))
+
+    image = np.array(Image.open(folder / "image.png")) / 255
+    image = (image - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    x = torch.tensor(image, dtype=torch.float32).permute(2, 0, 1)[None]
+    x = f.max_pool2d(layer(x, "conv1", "bn1", 2).relu(), 3, 2, 1)
+    for block in sorted({key.rsplit(".", 2)[0] for key in weights if ".conv1." in key}):
+        stride = 2 if block.endswith(".0") and block != "layer1.0" else 1
+        strides = (1, stride, 1) if f"{block}.conv3.weight" in weights else (stride, 1)
+        y = x
+        for n, step in enumerate(strides, start=1):
+            y = layer(y if n == 1 else y.relu(), f"{block}.conv{n}", f"{block}.bn{n}", step)
+        if f"{block}.downsample.0.weight" in weights:
+            x = layer(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
+        x = (x + y).relu()
+    return {"stage4": x.permute(0, 2, 3, 1)}
+
+
+if __name__ == "__main__":
+    case, folder, *arguments = sys.argv[1:]
+    torch.manual_seed(0)
+    with torch.no_grad():
+        run = {f.__name__: f for f in (siglip, clip, files, resnet)}[case]
+        results = run(Path(folder), *arguments)
+    arrays = {name: tensor.detach().numpy() for name, tensor in results.items()}
+    np.savez(Path(folder) / "expected.npz", texts=TEXTS, **arrays)

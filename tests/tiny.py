@@ -1,0 +1,110 @@
+"""A random teacher and a recipe that are small enough for unit tests."""
+
+import itertools
+import json
+import math
+import string
+
+import numpy as np
+import safetensors.numpy
+import tokenizers
+
+WIDTH, PATCH, TEXT_LENGTH = 16, 8, 48
+
+
+def write_teacher(folder, seed=0):
+    """A SigLIP checkpoint with random weights and one token for each character."""
+    folder.mkdir(exist_ok=True)
+    vocabulary = {token: i for i, token in enumerate(["<pad>", *string.ascii_lowercase, " ", "?"])}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], unk_token="?"))
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+    tower = {
+        "hidden_size": WIDTH,
+        "intermediate_size": WIDTH,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+    }
+    text = {"vocab_size": len(vocabulary), "max_position_embeddings": TEXT_LENGTH}
+    documents = {
+        "config": {
+            "model_type": "siglip",
+            "vision_config": tower | {"image_size": 2 * PATCH, "patch_size": PATCH},
+            "text_config": tower | text,
+        },
+        "preprocessor_config": {"image_mean": [0.5] * 3, "image_std": [0.5] * 3},
+        "tokenizer_config": {"tokenizer_class": "PreTrainedTokenizerFast", "pad_token": "<pad>"},
+    }
+    for name, content in documents.items():
+        (folder / f"{name}.json").write_text(json.dumps(content))
+
+    block = ["layer_norm1", "layer_norm2", "mlp.fc1", "mlp.fc2"]
+    block = [
+        f"encoder.layers.0.{name}"
+        for name in block + [f"self_attn.{x}_proj" for x in ("q", "k", "v", "out")]
+    ]
+    head = [f"head.{x}" for x in ("attention.out_proj", "layernorm", "mlp.fc1", "mlp.fc2")]
+    layers = [f"vision_model.{name}" for name in (*block, *head, "post_layernorm")]
+    layers += [f"text_model.{name}" for name in (*block, "final_layer_norm", "head")]
+    shapes = {f"{name}.weight": (WIDTH,) if "norm" in name else (WIDTH, WIDTH) for name in layers}
+    shapes |= {f"{name}.bias": (WIDTH,) for name in layers} | {
+        "vision_model.embeddings.patch_embedding.weight": (WIDTH, 3, PATCH, PATCH),
+        "vision_model.embeddings.patch_embedding.bias": (WIDTH,),
+        "vision_model.embeddings.position_embedding.weight": (4, WIDTH),
+        "vision_model.head.attention.in_proj_weight": (3 * WIDTH, WIDTH),
+        "vision_model.head.attention.in_proj_bias": (3 * WIDTH,),
+        "text_model.embeddings.token_embedding.weight": (len(vocabulary), WIDTH),
+        "text_model.embeddings.position_embedding.weight": (TEXT_LENGTH, WIDTH),
+    }
+    rng = np.random.default_rng(seed)
+    tensors = {key: rng.normal(0, 0.5, shape).astype(np.float32) for key, shape in shapes.items()}
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    return folder
+
+
+def write_resnet(path):
+    """A random ResNet-18, under a prefix as in a detector's checkpoint."""
+    shapes = {"conv1": (64, 3, 7, 7)}
+    for stage, (before, width) in enumerate(itertools.pairwise((64, 64, 128, 256, 512)), start=1):
+        for name in ("0.conv1", "0.conv2", "1.conv1", "1.conv2"):
+            shapes[f"layer{stage}.{name}"] = (width, before if name == "0.conv1" else width, 3, 3)
+        shapes[f"layer{stage}.0.downsample.0"] = (width, before, 1, 1)
+    rng, tensors = np.random.default_rng(0), {}
+    for name, shape in shapes.items():
+        tensors[f"{name}.weight"] = rng.standard_normal(shape, "f4") / math.prod(shape[1:]) ** 0.5
+        norm = name.replace("conv", "bn").replace("downsample.0", "downsample.1")
+        for field, value in (("weight", 1), ("bias", 0), ("running_mean", 0), ("running_var", 1)):
+            tensors[f"{norm}.{field}"] = np.full(shape[0], value, "f4")
+    safetensors.numpy.save_file({f"img_backbone.{k}": v for k, v in tensors.items()}, path)
+
+
+def overrides(teacher_folder):
+    """Shrinks the `cpu` preset."""
+    return {
+        "steps": 4,
+        "batch_size": 2,
+        "checkpoint_every": 2,
+        "log_every": 1,
+        "optimiser.warmup_steps": 1,
+        "data.validation_frames": 1,
+        "teacher.name": str(teacher_folder),
+        "teacher.smoother": "",
+        "teacher.image_size": (32, 64),
+        "targets.language_rows": 64,
+        "model.grid.lower": (-16.0, -12.0, -1.2),
+        "model.grid.upper": (16.0, 12.0, 4.8),
+        "model.grid.shape": (16, 12, 3),
+        "model.backbone.name": "resnet18",
+        "model.backbone.weights": str(teacher_folder / "resnet.safetensors"),
+        "model.backbone.image_size": (32, 64),
+        "model.encoder.width": 8,
+        "model.encoder.layers": 1,
+        "model.encoder.heads": 2,
+        "model.encoder.dropout": 0.1,
+        "model.occupancy_head.hidden": 8,
+        "model.language_head.hidden": 8,
+    }
+
+
+def flags(teacher_folder):
+    return [f"--config.{key}={value}" for key, value in overrides(teacher_folder).items()]
