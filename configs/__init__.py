@@ -1,0 +1,1 @@
+"""Presets, installed as `pop3d_jax.configs`."""

@@ -1,0 +1,75 @@
+"""The recipe for a GPU or TPU: `cpu` at full size, with a backbone that learns.
+
+    python -m pop3d_jax.train --config base --data NUSCENES --workdir runs/base
+
+It has not been trained on the full dataset, nor run on an accelerator.
+"""
+
+import dataclasses
+
+from ml_collections import ConfigDict
+
+from pop3d_jax.teachers import QuerySpec, TeacherSpec
+from pop3d_jax.training.optimiser import OptimiserSpec
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.seed = 0
+    config.steps = 42_192  # 12 epochs of nuScenes.
+    config.batch_size = 8
+    config.log_every = 20
+    config.validate_every = 2_000
+    config.checkpoint_every = 500
+    config.optimiser = dataclasses.asdict(OptimiserSpec(learning_rate=2e-4, warmup_steps=500))
+
+    config.data = {
+        "train_split": "train",
+        "val_split": "val",
+        "validation_frames": 100,
+        "prepared": "",
+        "storage": {"form": "maps", "rank": 64},
+        "cache_backbone": False,
+    }
+    config.teacher = dataclasses.asdict(TeacherSpec())
+    config.queries = dataclasses.asdict(QuerySpec())
+    config.targets = {
+        "occupancy": "carved",
+        "language_rows": 16_384,
+        "language_weight": 1.0,
+        "standardise": True,
+    }
+    config.augmentation = {"distort_images": False, "mirror": True, "max_turn_degrees": 0.0}
+
+    config.model = {
+        "grid": {
+            "lower": (-51.2, -51.2, -3.2),
+            "upper": (51.2, 51.2, 4.8),
+            "shape": (100, 100, 8),
+            "frame": "ego",
+        },
+        "backbone": {
+            "name": "dinov2-small",
+            "weights": "facebook/dinov2-small",
+            "image_size": (448, 784),
+            "frozen": False,
+            "deformable_stages": (),
+            "caffe": False,
+        },
+        "encoder": {
+            "width": 256,
+            "layers": 3,
+            "heads": 8,
+            "levels": 2,
+            "top_anchors": 8,
+            "side_anchors": 32,
+            "image_points": 2,
+            "plane_points": 4,
+            "dropout": 0.1,
+            "camera_embeddings": 0,
+        },
+        "occupancy_head": {"hidden": 512, "blocks": 1},
+        "language_head": {"hidden": 1024, "blocks": 1},
+        "fade_at_boundary": False,
+    }
+    return config

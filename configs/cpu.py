@@ -1,0 +1,38 @@
+"""`base` scaled down for a laptop and a few drives. docs/results.md has its times and scores.
+
+python -m pop3d_jax.train --config cpu --data NUSCENES_MINI --workdir runs/cpu
+"""
+
+from ml_collections import ConfigDict
+
+from pop3d_jax import presets
+
+
+def get_config() -> ConfigDict:
+    return presets.load(
+        "base",
+        {
+            "steps": 1_000,
+            "batch_size": 1,
+            "validate_every": 500,
+            "checkpoint_every": 200,
+            "optimiser.learning_rate": 2e-3,
+            "optimiser.warmup_steps": 30,
+            "data.validation_frames": 4,
+            "data.cache_backbone": True,
+            "targets.language_rows": 2_048,
+            "model.backbone.image_size": (336, 588),
+            "model.backbone.frozen": True,
+            "model.encoder.width": 96,
+            "model.encoder.layers": 2,
+            "model.encoder.heads": 4,
+            "model.encoder.levels": 1,
+            "model.encoder.top_anchors": 4,
+            "model.encoder.side_anchors": 8,
+            "model.encoder.image_points": 1,
+            "model.encoder.plane_points": 2,
+            "model.encoder.dropout": 0.0,
+            "model.occupancy_head.hidden": 128,
+            "model.language_head.hidden": 256,
+        },
+    )

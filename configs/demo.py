@@ -1,0 +1,24 @@
+"""`cpu` scaled down for the simulated street. docs/results.md has its times and scores.
+
+pop3d demo
+"""
+
+from ml_collections import ConfigDict
+
+from pop3d_jax import presets
+
+
+def get_config() -> ConfigDict:
+    return presets.load(
+        "cpu",
+        {
+            "steps": 300,
+            "validate_every": 150,
+            "checkpoint_every": 100,
+            "teacher.image_size": (224, 448),
+            "model.backbone.image_size": (168, 336),
+            "model.grid.lower": (-30.72, -30.72, -1.2),
+            "model.grid.upper": (30.72, 30.72, 4.8),
+            "model.grid.shape": (60, 60, 6),
+        },
+    )

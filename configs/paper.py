@@ -1,0 +1,63 @@
+"""The published recipe, quirks included (Vobecky et al. 2023).
+
+    python -m pop3d_jax.train --config paper --data NUSCENES --workdir runs/paper \
+        --config.model.backbone.weights=PATH/r101_dcn_fcos3d_pretrain.pth
+
+It has not been trained here. Its targets come from CLIP, where the paper's come from MaskCLIP+.
+"""
+
+import dataclasses
+
+from ml_collections import ConfigDict
+
+from data_pipeline.targets.occupancy import PAPER_GRID
+from pop3d_jax import presets
+
+
+def get_config() -> ConfigDict:
+    return presets.load(
+        "base",
+        {
+            "steps": 42_192,
+            "batch_size": 8,
+            "optimiser.learning_rate": 2e-4,
+            "optimiser.warmup_steps": 500,
+            "data.storage.form": "rows",
+            "teacher.name": "openai/clip-vit-base-patch16",
+            "teacher.smoother": "",
+            "teacher.image_size": (896, 1600),
+            "targets": {
+                "occupancy": "clamped",
+                "language_rows": 65_536,  # More than any nuScenes keyframe has.
+                "language_weight": 1.0,
+                "standardise": False,
+            },
+            "augmentation": {"distort_images": True, "mirror": False, "max_turn_degrees": 0.0},
+            "model": {
+                "grid": dataclasses.asdict(PAPER_GRID),
+                "backbone": {
+                    "name": "resnet101",
+                    "weights": "r101_dcn_fcos3d_pretrain.pth",
+                    "image_size": (900, 1600),
+                    "frozen": False,
+                    "deformable_stages": (3, 4),
+                    "caffe": True,
+                },
+                "encoder": {
+                    "width": 256,
+                    "layers": 3,
+                    "heads": 8,
+                    "levels": 4,
+                    "top_anchors": 4,
+                    "side_anchors": 32,
+                    "image_points": 2,
+                    "plane_points": 4,
+                    "dropout": 0.1,
+                    "camera_embeddings": 6,
+                },
+                "occupancy_head": {"hidden": 512, "blocks": 1},
+                "language_head": {"hidden": 1024, "blocks": 1},
+                "fade_at_boundary": True,
+            },
+        },
+    )

@@ -1,0 +1,26 @@
+"""POP-3D: from surround cameras, a voxel grid that answers text queries.
+
+>>> model = pop3d.load("runs/cpu")
+>>> frame = pop3d.open_dataset("nuscenes").split("val")[0]
+>>> model.predict(frame).query("car", "bus|coach")  # [x, y, z, 2]
+"""
+
+from data_pipeline.sources import open_dataset
+from pop3d_jax.pop3d.evaluation import Scores, evaluate
+from pop3d_jax.pop3d.model import Model, load
+from pop3d_jax.pop3d.prediction import Prediction
+from pop3d_jax.pop3d.recipe import Recipe, load_recipe
+from pop3d_jax.pop3d.run import prepare, train
+
+__all__ = [
+    "Model",
+    "Prediction",
+    "Recipe",
+    "Scores",
+    "evaluate",
+    "load",
+    "load_recipe",
+    "open_dataset",
+    "prepare",
+    "train",
+]

@@ -1,0 +1,129 @@
+"""The two deformable attention layers of the tri-perspective-view encoder."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from data_pipeline.geometry import MIN_DEPTH
+from pop3d_jax.ops.deformable_attention import deformable_attention
+from pop3d_jax.pop3d.planes import Plane, Rig
+
+XavierDense = functools.partial(nn.Dense, kernel_init=nn.initializers.xavier_uniform())
+
+
+class SamplingPattern(nn.Module):
+    """Predicts where each query samples, in cells, and the logit of each sample.
+
+    `layout` is (heads, ..., points). At first each head looks in a direction of its own, its
+    k-th point k cells away, and all logits are equal.
+    """
+
+    layout: tuple[int, ...]
+
+    @nn.compact
+    def __call__(
+        self, queries: Float[Array, "queries c"]
+    ) -> tuple[Float[Array, "queries *layout 2"], Float[Array, "queries *layout"]]:
+        heads, *_, points = self.layout
+        angles = 2 * np.pi * np.arange(heads) / heads
+        directions = np.stack([np.cos(angles), np.sin(angles)], axis=-1)
+        directions /= np.abs(directions).max(axis=-1, keepdims=True)
+        star = directions[:, None, None, :] * np.arange(1, points + 1)[:, None]
+        size = math.prod(self.layout)
+        star = np.broadcast_to(star, (heads, size // (heads * points), points, 2)).ravel()
+
+        dense = functools.partial(nn.Dense, kernel_init=nn.initializers.zeros)
+        offsets = dense(2 * size, bias_init=nn.initializers.constant(star), name="offsets")(queries)
+        logits = dense(size, name="logits")(queries)
+        return offsets.reshape(-1, *self.layout, 2), logits.reshape(-1, *self.layout)
+
+
+class PlaneAttention(nn.Module):
+    """TPVFormer's "cross-view hybrid attention" as released: a plane attends only to itself."""
+
+    plane: Plane
+    heads: int
+    points: int
+
+    @nn.compact
+    def __call__(
+        self, queries: Float[Array, "queries c"], position: Float[Array, "queries c"]
+    ) -> Float[Array, "queries c"]:
+        count, width = queries.shape
+        rows, cols = self.plane.shape
+        # Two branches, each with its own softmax, are averaged.
+        offsets, logits = SamplingPattern((self.heads, 2, self.points), name="pattern")(
+            jnp.concatenate([queries, queries + position], axis=-1)
+        )
+        y, x = np.indices((rows, cols)).reshape(2, count, 1, 1, 1) + 0.5
+        locations = (np.stack([x, y], axis=-1) + offsets) / np.array([cols, rows])
+        attended = deformable_attention(
+            XavierDense(width, name="value_proj")(queries).reshape(1, count, self.heads, -1),
+            [(rows, cols)],
+            locations.reshape(1, count, self.heads, 1, -1, 2),
+            jax.nn.softmax(logits).reshape(1, count, self.heads, 1, -1) / 2,
+        )
+        return XavierDense(width, name="output_proj")(attended.reshape(count, width))
+
+
+class ImageAttention(nn.Module):
+    """Each query samples around its projected anchors, in the cameras that see it."""
+
+    planes: tuple[Plane, ...]
+    heads: int
+    points: int
+
+    @nn.compact
+    def __call__(
+        self,
+        queries: Sequence[Float[Array, "_queries c"]],
+        maps: Sequence[Float[Array, "cameras _ _ c"]],
+        rig: Rig,
+    ) -> Float[Array, "all_queries c"]:
+        cameras, width = len(maps[0]), maps[0].shape[-1]
+        shapes = [(level.shape[1], level.shape[2]) for level in maps]
+        cells = jnp.concatenate([level.reshape(cameras, -1, width) for level in maps], axis=1)
+        values = XavierDense(width, name="value_proj")(cells)
+        values = values.reshape(cameras, -1, self.heads, width // self.heads)
+        level_sizes = np.array(shapes)[:, None, None, ::-1]
+
+        gathered = []
+        for plane, own, seen in zip(self.planes, queries, rig.seen, strict=True):
+            layout = (self.heads, len(maps), plane.anchor_count, self.points)
+            offsets, logits = SamplingPattern(layout, name=f"pattern_{plane.name}")(own)
+            # Anchors outside the image stay in the softmax, and read zero.
+            weights = jax.nn.softmax(logits, axis=(2, 3, 4))
+            uv = project(rig.image_from_grid, jnp.asarray(plane.anchors, jnp.float32)[seen])
+            locations = uv[:, :, None, None, :, None] + offsets[seen] / level_sizes
+
+            flat = (*seen.shape, self.heads, len(maps), -1)
+            attended = deformable_attention(
+                values, shapes, locations.reshape(*flat, 2), weights[seen].reshape(flat)
+            )
+            gathered.append(_mean_over_cameras(attended.reshape(*seen.shape, -1), seen, plane.size))
+        return XavierDense(width, name="output_proj")(jnp.concatenate(gathered))
+
+
+def project(
+    image_from_grid: Float[Array | np.ndarray, "cameras 3 4"],
+    points: Float[Array, "cameras queries anchors 3"],
+) -> Float[Array, "cameras queries anchors 2"]:
+    # Accelerators multiply in reduced precision by default, which would move pixels.
+    projected = jnp.einsum("nij,nqaj->nqai", image_from_grid[..., :3], points, precision="highest")
+    projected += image_from_grid[:, None, None, :, 3]
+    return projected[..., :2] / jnp.maximum(projected[..., 2:], MIN_DEPTH)
+
+
+def _mean_over_cameras(
+    attended: Float[Array, "cameras capacity c"], seen: Array | np.ndarray, queries: int
+) -> Float[Array, "queries c"]:
+    """Puts each camera's results back at their queries. Padding, which is -1, adds nothing."""
+    real = (seen >= 0)[..., None]
+    total = jnp.zeros((queries, attended.shape[-1])).at[seen].add(jnp.where(real, attended, 0))
+    return total / jnp.maximum(jnp.zeros((queries, 1)).at[seen].add(real), 1)

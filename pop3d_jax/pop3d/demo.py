@@ -1,0 +1,31 @@
+"""The whole product on a simulated street: generate, teach, train, score and draw."""
+
+from pathlib import Path
+
+from data_pipeline import files, retrieval
+from data_pipeline.sources import open_dataset, street
+from pop3d_jax.pop3d import evaluation, run
+from pop3d_jax.pop3d.recipe import Recipe
+
+_DRAWN = ("car", "tree", "building")
+
+
+def demo(
+    recipe: Recipe, workdir: Path, *, drives: int = 9, frames_per_drive: int = 4
+) -> evaluation.Scores:
+    """Trains on all drives but the last. Boxes serve only to score "car" on that one."""
+    data = workdir / "street"
+    if not data.exists():
+        with files.atomically(data) as scratch:
+            street.write_drives(scratch, drives=drives, frames_per_drive=frames_per_drive)
+            unseen = open_dataset(scratch).split("val")
+            retrieval.write_from_boxes(
+                scratch / "retrieval/val.csv", unseen, {"car": "vehicle.car"}
+            )
+
+    model = run.train(recipe, data, workdir)
+    unseen = open_dataset(data).split("val")
+    scores = evaluation.evaluate(model, unseen, retrieval.read(data / "retrieval/val.csv"))
+    scores.save(workdir / "scores.json")
+    model.predict(unseen[len(unseen) // 2]).save_picture(workdir / "demo.png", _DRAWN)
+    return scores

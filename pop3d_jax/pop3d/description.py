@@ -1,0 +1,65 @@
+"""The JSON file that says what a run folder or an exported model is."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+from flax import traverse_util
+
+from data_pipeline import files
+from pop3d_jax import presets
+from pop3d_jax.pop3d.recipe import Recipe
+
+FORMAT_VERSION = 1
+RUN_FILE, MODEL_FILE = "run.json", "model.json"
+
+# These may change when a run resumes. Checkpoints are compared by content, not by name.
+_FREE_KEYS = (
+    "recipe.steps",
+    "recipe.log_every",
+    "recipe.validate_every",
+    "recipe.checkpoint_every",
+    "recipe.data.prepared",
+    "recipe.data.train_split",
+    "recipe.data.val_split",
+    "recipe.data.validation_frames",
+    "recipe.queries.",
+    "recipe.teacher.name",
+    "recipe.teacher.smoother",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    """Attributes:
+    teacher: The identity of the teacher whose space the language head learned.
+    features: The width of that space.
+    training_frames: A fingerprint of the training frames.
+    """
+
+    recipe: Recipe
+    teacher: dict[str, Any]
+    features: int
+    training_frames: str
+
+    @classmethod
+    def read(cls, path: Path) -> "Description":
+        content = files.read_versioned_json(path, FORMAT_VERSION)
+        return presets.parse(cls, content["description"])
+
+    def write(self, path: Path) -> None:
+        header = {"format_version": FORMAT_VERSION, "method": "pop3d"}
+        files.write_json(path, header | {"description": dataclasses.asdict(self)})
+
+    def conflicts(self, stored: "Description") -> list[str]:
+        """The differences that forbid continuing the `stored` run."""
+        before, now = (
+            traverse_util.flatten_dict(json.loads(json.dumps(dataclasses.asdict(each))), sep=".")
+            for each in (stored, self)
+        )
+        return [
+            f"{key.removeprefix('recipe.')} was {before.get(key)} and is now {now.get(key)}"
+            for key in sorted(before | now)
+            if before.get(key) != now.get(key) and not key.startswith(_FREE_KEYS)
+        ]

@@ -1,0 +1,167 @@
+"""POP-3D (Vobecky et al. 2023). Everything here is for one frame; the trainer maps over a batch."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Real
+from pydantic import PositiveInt
+
+from data_pipeline.errors import InputError
+from data_pipeline.geometry import VoxelGrid
+from pop3d_jax.backbones.backbone import Backbone, BackboneSpec
+from pop3d_jax.backbones.fpn import FeaturePyramid
+from pop3d_jax.backbones.pretrained import Params
+from pop3d_jax.ops import sampling
+from pop3d_jax.pop3d.encoder import Encoder, EncoderSpec, fan_in_uniform
+from pop3d_jax.pop3d.planes import Plane, Rig, three_planes
+
+Planes: TypeAlias = Sequence[Float[Array, "_rows _cols c"]]
+
+
+@dataclasses.dataclass(frozen=True)
+class HeadSpec:
+    """`blocks` of Linear, Softplus, Linear, at width `hidden`, before the output layer."""
+
+    hidden: PositiveInt
+    blocks: PositiveInt = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelSpec:
+    """Attributes:
+    fade_at_boundary: Whether point features fade within half a voxel of the grid's faces, as
+        the published ones do. Otherwise the outermost voxels extend outwards.
+    """
+
+    grid: VoxelGrid
+    backbone: BackboneSpec
+    encoder: EncoderSpec
+    occupancy_head: HeadSpec
+    language_head: HeadSpec
+    fade_at_boundary: bool = False
+
+    @property
+    def planes(self) -> tuple[Plane, ...]:
+        return three_planes(self.grid, self.encoder.top_anchors, self.encoder.side_anchors)
+
+    def rig(self, image_from_grid: Float[np.ndarray, "cameras 3 4"]) -> Rig:
+        """From projections of the grid's metres onto whole images that span 0 to 1."""
+        if self.encoder.camera_embeddings not in (0, len(image_from_grid)):
+            raise InputError(
+                f"This model is tied to a rig of {self.encoder.camera_embeddings} cameras, and "
+                f"the frame has {len(image_from_grid)}."
+            )
+        down, across = np.divide(self.backbone.image_size, self.backbone.padded_size)
+        padded = np.diag([across, down, 1]) @ image_from_grid
+        return Rig(padded.astype(np.float32), tuple(p.seen_queries(padded) for p in self.planes))
+
+
+class Outputs(NamedTuple):
+    occupancy_logits: Float[Array, "x y z 2"]  # Empty, occupied.
+    language: Float[Array, "points d"]
+
+
+class Head(nn.Module):
+    spec: HeadSpec
+    inner: int  # The width after each block.
+    outputs: int
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*points c"]) -> Float[Array, "*points outputs"]:
+        def linear(x: Array, width: int, name: str) -> Array:
+            init = fan_in_uniform(x.shape[-1])
+            return nn.Dense(width, kernel_init=init, bias_init=init, name=name)(x)
+
+        for block in range(self.spec.blocks):
+            x = nn.softplus(linear(x, self.spec.hidden, f"expand_{block}"))
+            x = linear(x, self.inner, f"mix_{block}")
+        return linear(x, self.outputs, "output")
+
+
+class Pop3D(nn.Module):
+    """`features` is the width of the teacher's embeddings."""
+
+    spec: ModelSpec
+    features: int
+
+    def setup(self) -> None:
+        spec, width = self.spec, self.spec.encoder.width
+        self.backbone = Backbone(spec.backbone)
+        self.pyramid = FeaturePyramid(width, spec.encoder.levels)
+        self.encoder = Encoder(spec.encoder, spec.planes)
+        self.occupancy_head = Head(spec.occupancy_head, width, 2)
+        self.language_head = Head(spec.language_head, spec.language_head.hidden, self.features)
+        # Constants that lead from the language head's standardised output to the teacher's space.
+        self.language_mean = self.param("language_mean", nn.initializers.zeros, (self.features,))
+        self.language_scale = self.param("language_scale", nn.initializers.ones, ())
+
+    def __call__(
+        self, images: Real[Array, "cameras h w 3"], rig: Rig, points: Float[Array, "points 3"]
+    ) -> Outputs:
+        planes = self.encode(self.backbone_maps(images), rig)
+        logits = self.occupancy(self.voxel_features(planes))
+        return Outputs(logits, self.language(self.point_features(planes, points)))
+
+    def backbone_maps(
+        self, images: Real[Array, "cameras h w 3"]
+    ) -> list[Float[Array, "cameras _ _ _"]]:
+        return self.backbone(images)
+
+    def encode(
+        self, maps: Sequence[Float[Array, "cameras _ _ _"]], rig: Rig, *, train: bool = False
+    ) -> Planes:
+        return self.encoder(self.pyramid(maps), rig, train=train)
+
+    def voxel_features(self, planes: Planes) -> Float[Array, "x y z c"]:
+        hw, zh, wz = planes
+        return hw.swapaxes(0, 1)[:, :, None] + zh.swapaxes(0, 1)[None] + wz[:, None]
+
+    def point_features(
+        self, planes: Planes, points: Float[Array, "points 3"]
+    ) -> Float[Array, "points c"]:
+        """Features anywhere. `points` are grid coordinates."""
+        position = points - 0.5
+        if not self.spec.fade_at_boundary:
+            position = jnp.clip(position, 0, np.subtract(self.spec.grid.shape, 1))
+        hw, zh, wz = (
+            sampling.sample(table, position[:, plane.column_axis], position[:, plane.row_axis])
+            for plane, table in zip(self.spec.planes, planes, strict=True)
+        )
+        return hw + zh + wz
+
+    def occupancy(self, features: Float[Array, "*points c"]) -> Float[Array, "*points 2"]:
+        return self.occupancy_head(features)
+
+    def language(self, features: Float[Array, "*points c"]) -> Float[Array, "*points d"]:
+        return self.language_mean + self.language_scale * self.language_head(features)
+
+    @nn.nowrap
+    def fresh_params(self, key: Array) -> Params:
+        """Random parameters for all but the backbone, which is always pretrained."""
+        return jax.jit(lambda key: self._init(key) | {"backbone": {}})(key)
+
+    @nn.nowrap
+    def abstract_params(self) -> Params:
+        return jax.eval_shape(self._init, jax.random.key(0))
+
+    @nn.nowrap
+    def _init(self, key: Array) -> Params:
+        """The parameters' shapes depend on no rig, so any will do here."""
+        cameras = self.spec.encoder.camera_embeddings or 1
+        seen = tuple(np.zeros((cameras, 1), np.int32) for _ in self.spec.planes)
+        rig = Rig(np.zeros((cameras, 3, 4), np.float32), seen)
+        images = jnp.zeros((cameras, *self.spec.backbone.image_size, 3))
+        variables: Any = self.init(key, images, rig, jnp.zeros((1, 3)))
+        return variables["params"]
+
+    @nn.nowrap
+    def trains(self, path: str) -> bool:
+        """Whether training changes the parameter at this dotted path."""
+        if path.startswith("backbone."):
+            return self.spec.backbone.trains(path.removeprefix("backbone."))
+        return path not in ("language_mean", "language_scale")

@@ -1,0 +1,114 @@
+"""What a model makes of one frame: a grid that can be asked questions."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, UInt8
+from PIL import Image
+
+from data_pipeline import files, geometry
+from data_pipeline.frame import Frame
+from data_pipeline.geometry import Transform
+from pop3d_jax.teachers import QueryScorer
+from pop3d_jax.viewer import colours, picture, surfaces
+
+FORMAT_VERSION = 1
+
+
+class Predictor(Protocol):
+    """A trained model, or a teacher read at the LiDAR points."""
+
+    needs_lidar: bool
+
+    @property
+    def scorer(self) -> QueryScorer: ...
+
+    def predict(self, frame: Frame) -> "Prediction": ...
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Prediction:
+    """Attributes:
+    occupancy: The probability that each voxel is occupied.
+    ego_from_voxel: From grid coordinates, in which voxel i spans i to i + 1, to the vehicle frame.
+    features_at: Language features at any finite points, in metres in the vehicle frame.
+    voxel_points: Where each voxel's language feature is read, in the vehicle frame.
+    """
+
+    predictor: Predictor
+    frame: Frame
+    occupancy: Float[np.ndarray, "x y z"]
+    ego_from_voxel: Transform
+    features_at: Callable[[Float[np.ndarray, "points 3"]], Float[np.ndarray, "points d"]]
+    voxel_points: Float[np.ndarray, "x y z 3"]
+
+    @property
+    def occupied(self) -> Bool[np.ndarray, "x y z"]:
+        return self.occupancy > 0.5
+
+    @functools.cached_property
+    def seen(self) -> Bool[np.ndarray, "x y z"]:
+        """Whether each voxel's centre lies in some camera's field of view, hidden or not."""
+        centres = geometry.voxel_centres(self.occupancy.shape)
+        projections = self.frame.image_from_ego @ self.ego_from_voxel
+        return np.any([geometry.in_view(projection, centres) for projection in projections], axis=0)
+
+    @functools.cached_property
+    def surface(self) -> Bool[np.ndarray, "x y z"]:
+        """The occupied voxels that some camera has a clear line of sight to."""
+        return surfaces.visible(self.occupied, self.ego_from_voxel, self.frame.cameras)
+
+    @functools.cached_property
+    def features(self) -> Float[np.ndarray, "voxels d"]:
+        """Every voxel's language feature, in row-major order. Kept, so further queries are fast."""
+        return self.features_at(self.voxel_points.reshape(-1, 3))
+
+    def query(self, *queries: str) -> Float[np.ndarray, "x y z queries"]:
+        """The relevance of every voxel, from 0 to 1. Separate alternatives with "|"."""
+        scores = self.predictor.scorer.relevance(self.features, queries)
+        return scores.reshape(*self.occupancy.shape, len(queries))
+
+    def classify(self, *classes: str) -> Int[np.ndarray, "x y z"]:
+        """The index of the best class for every voxel, occupied or not."""
+        return self.predictor.scorer.classify(self.features, classes).reshape(self.occupancy.shape)
+
+    def save(
+        self, path: str | Path, queries: Sequence[str] = (), classes: Sequence[str] = ()
+    ) -> None:
+        """Writes an .npz file that opens without pickle. docs/formats.md lists its arrays."""
+        arrays: dict = {
+            "format_version": FORMAT_VERSION,
+            "occupancy": self.occupancy,
+            "ego_from_voxel": self.ego_from_voxel,
+            "seen": self.seen,
+        }
+        if queries:
+            arrays |= {"queries": np.array(queries), "scores": self.query(*queries)}
+        if classes:
+            arrays |= {"classes": np.array(classes), "labels": self.classify(*classes)}
+        with files.atomically(Path(path)) as scratch, scratch.open("wb") as file:
+            np.savez_compressed(file, **arrays)
+
+    def draw(
+        self, queries: Sequence[str] = (), classes: Sequence[str] = ()
+    ) -> UInt8[np.ndarray, "h w 3"]:
+        """The camera images beside the visible surfaces, coloured by query, class or height."""
+        voxels = np.argwhere(self.surface)
+        if queries:
+            colouring = colours.by_query(self.query(*queries)[self.surface], queries)
+        elif classes:
+            colouring = colours.by_class(self.classify(*classes)[self.surface], classes)
+        else:
+            heights = geometry.transform(self.ego_from_voxel, voxels + 0.5)[:, 2]
+            colouring = colours.by_height(heights)
+        return picture.draw(self.frame, voxels, self.ego_from_voxel, colouring)
+
+    def save_picture(
+        self, path: str | Path, queries: Sequence[str] = (), classes: Sequence[str] = ()
+    ) -> None:
+        with files.atomically(Path(path)) as scratch:
+            Image.fromarray(self.draw(queries, classes)).save(scratch)

@@ -1,0 +1,90 @@
+"""Everything that a POP-3D preset decides, typed and checked."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import NonNegativeFloat, PositiveInt
+
+from data_pipeline.errors import InputError
+from data_pipeline.keyframes import StorageSpec
+from pop3d_jax import presets
+from pop3d_jax.pop3d.network import ModelSpec
+from pop3d_jax.teachers import QuerySpec, TeacherSpec
+from pop3d_jax.training.trainer import TrainingSpec
+
+
+@dataclasses.dataclass(frozen=True)
+class DataSpec:
+    """Attributes:
+    train_split: The split to train on.
+    val_split: The split to validate on.
+    validation_frames: How many of its frames the periodic validation scores.
+    prepared: The folder for prepared data, which runs may share; "" means RUN/prepared.
+    cache_backbone: Whether to run a frozen backbone once, during preparation.
+    """
+
+    storage: StorageSpec
+    train_split: str
+    val_split: str
+    validation_frames: PositiveInt
+    prepared: str
+    cache_backbone: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class TargetSpec:
+    """Attributes:
+    occupancy: "carved" teaches only what LiDAR rays observed. "clamped" is the paper's: far
+        points move onto the boundary, and all space without a point is empty.
+    language_rows: The most pairs of point and teacher feature that a step takes from a frame.
+    language_weight: The weight of the squared error beside the occupancy losses.
+    standardise: Whether that error is measured in units of the teacher's own variance.
+    """
+
+    occupancy: Literal["carved", "clamped"]
+    language_rows: PositiveInt
+    language_weight: NonNegativeFloat
+    standardise: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class AugmentationSpec:
+    """Attributes:
+    distort_images: The paper's colour changes and GridMask.
+    mirror: Whether to mirror the grid at random, left to right and front to back.
+    max_turn_degrees: How far the grid may turn about its vertical axis.
+    """
+
+    distort_images: bool
+    mirror: bool
+    max_turn_degrees: NonNegativeFloat
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe(TrainingSpec):
+    data: DataSpec
+    teacher: TeacherSpec
+    targets: TargetSpec
+    augmentation: AugmentationSpec
+    model: ModelSpec
+    queries: QuerySpec
+
+    def __post_init__(self) -> None:
+        if self.data.cache_backbone and (
+            self.augmentation.distort_images or not self.model.backbone.frozen
+        ):
+            raise InputError(
+                "data.cache_backbone needs model.backbone.frozen, without "
+                "augmentation.distort_images."
+            )
+
+
+def load_recipe(preset: str | Path, overrides: dict[str, Any] | None = None) -> Recipe:
+    """A preset by name or file, with dotted overrides such as `{"steps": 100}`."""
+    config = presets.load(preset, overrides)
+    recipe = presets.parse(Recipe, config)
+    # A model must find its teacher again from any working directory.
+    name = recipe.teacher.name
+    name = str(Path(name).resolve()) if Path(name).is_dir() else name
+    return dataclasses.replace(recipe, teacher=dataclasses.replace(recipe.teacher, name=name))

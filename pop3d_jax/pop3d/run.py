@@ -1,0 +1,160 @@
+"""A run from start to finish: prepare what is missing, train, and score."""
+
+import dataclasses
+import functools
+import hashlib
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from data_pipeline import keyframes, loader
+from data_pipeline.dataset import Split
+from data_pipeline.errors import InputError
+from data_pipeline.records import Records
+from data_pipeline.sources import open_dataset
+from pop3d_jax.backbones import backbone, cache
+from pop3d_jax.backbones.pretrained import Params
+from pop3d_jax.pop3d import evaluation, examples, objective
+from pop3d_jax.pop3d.description import RUN_FILE, Description
+from pop3d_jax.pop3d.model import Model
+from pop3d_jax.pop3d.network import Pop3D
+from pop3d_jax.pop3d.recipe import Recipe
+from pop3d_jax.teachers import Teacher
+from pop3d_jax.training import checkpoints, trainer
+
+log = logging.getLogger(__name__)
+
+_FRAMES_FOR_STATISTICS = 64
+
+
+def prepare(recipe: Recipe, data: str | Path, workdir: str | Path) -> None:
+    """Runs the teacher, and a cached backbone, on the training frames that still need it."""
+    run = Run(recipe, Path(data), Path(workdir))
+    log.info("%d keyframes are ready in %s.", len(run.prepared.keyframes), run.prepared_folder)
+
+
+def train(recipe: Recipe, data: str | Path, workdir: str | Path) -> Model:
+    """Prepares what is missing, resumes what exists, and writes `scores.json` into `workdir`."""
+    run = Run(recipe, Path(data), Path(workdir))
+    run.claim_folder()
+    model = Model(run.description, trainer.train(run.task(), recipe, run.workdir))
+    scores = evaluation.evaluate(model, run.validation)
+    scores.save(run.workdir / "scores.json")
+    log.info("%s", scores)
+    return model
+
+
+@dataclasses.dataclass(frozen=True)
+class Prepared:
+    keyframes: Records
+    backbone_maps: Records | None
+
+
+class Run:
+    """A recipe applied to a dataset. Each costly part is built when first needed."""
+
+    def __init__(self, recipe: Recipe, data: Path, workdir: Path) -> None:
+        self.recipe, self.workdir = recipe, workdir
+        self.prepared_folder = Path(recipe.data.prepared or workdir / "prepared")
+        self.training, self.validation = open_dataset(data).training_splits(
+            recipe.data.train_split, recipe.data.val_split
+        )
+        log.info(
+            "Training: %s. Validation: %s.", self.training.summary(), self.validation.summary()
+        )
+        self.teacher = Teacher(recipe.teacher)
+        self.network = Pop3D(recipe.model, self.teacher.features)
+
+    @functools.cached_property
+    def description(self) -> Description:
+        frames = hashlib.sha256("".join(frame.fingerprint() for frame in self.training).encode())
+        summary = f"{len(self.training)} frames, {frames.hexdigest()[:12]}"
+        return Description(self.recipe, self.teacher.identity, self.teacher.features, summary)
+
+    def claim_folder(self) -> None:
+        """Records what is trained here, unless that would continue a different run."""
+        path = self.workdir / RUN_FILE
+        if step := checkpoints.latest_step(self.workdir):
+            conflicts = self.description.conflicts(Description.read(path))
+            if step > self.recipe.steps:
+                conflicts.append(f"it is at step {step}, past steps={self.recipe.steps}")
+            if conflicts:
+                raise InputError(
+                    f"{self.workdir} holds another run: {'; '.join(conflicts)}. "
+                    "Restore those settings, or use a new folder."
+                )
+        self.description.write(path)
+
+    @functools.cached_property
+    def backbone_params(self) -> Params:
+        return backbone.load_weights(self.recipe.model.backbone)
+
+    @functools.cached_property
+    def prepared(self) -> Prepared:
+        # Loaded first, so that a wrong backbone file does not wait for the teacher to finish.
+        backbone_params = self.backbone_params
+        builder = keyframes.KeyframeBuilder(self.teacher, self.recipe.data.storage)
+        stored = builder.prepare(self.prepared_folder, self.training)
+        if not self.recipe.data.cache_backbone:
+            return Prepared(stored, None)
+        maps = cache.BackboneCache(self.recipe.model.backbone, backbone_params)
+        return Prepared(stored, maps.prepare(self.prepared_folder, self.training))
+
+    def task(self) -> trainer.Task:
+        stored = self.prepared.keyframes
+        constants = _language_statistics(stored) if self.recipe.targets.standardise else {}
+        fresh = self.network.fresh_params(jax.random.key(self.recipe.seed))
+        return trainer.Task(
+            params=fresh | constants | {"backbone": self.backbone_params},
+            trains=self.network.trains,
+            loss=functools.partial(objective.loss, self.recipe, self.network),
+            batches=self._batches,
+            validate=self._validate,
+        )
+
+    def _batches(self, first_step: int) -> Iterator[examples.Example]:
+        recipe, stored, maps = self.recipe, self.prepared.keyframes, self.prepared.backbone_maps
+
+        def example(index: int, rng: np.random.Generator) -> examples.Example:
+            cached = cache.cached_maps(maps[index]) if maps else ()
+            return examples.make_example(recipe, stored[index], cached, rng)
+
+        return loader.batches(
+            len(stored),
+            example,
+            batch_size=recipe.batch_size,
+            seed=recipe.seed,
+            first_step=first_step,
+        )
+
+    def _validate(self, params: Params) -> trainer.Report:
+        model = Model(self.description, params)
+        frames = _spread(self.validation, self.recipe.data.validation_frames)
+        picture = model.predict(frames[0]).draw()
+        return trainer.Report(evaluation.evaluate(model, frames).metrics, {"occupancy": picture})
+
+
+def _spread(split: Split, count: int) -> Split:
+    """At most `count` frames, from all over the split."""
+    return split[:: -(-len(split) // count)]
+
+
+def _language_statistics(stored: Records) -> Params:
+    """The mean and spread of the teacher's features.
+
+    Unit vectors with a large common part have a tiny squared error beside the occupancy losses.
+    """
+    rng = np.random.default_rng(0)
+    rows = []
+    for index in rng.permutation(len(stored))[:_FRAMES_FOR_STATISTICS]:
+        keyframe = stored[index]
+        everything = np.ones(len(keyframe["points"]), bool)
+        rows.append(keyframes.language_targets(keyframe, everything, 512, rng)[1])
+    features = np.concatenate(rows)
+    if len(features) < 2:
+        raise InputError("No LiDAR point projects into any image. Check the calibration.")
+    scale = np.sqrt(features.var(axis=0).mean())
+    return {"language_mean": features.mean(axis=0), "language_scale": np.asarray(scale)}

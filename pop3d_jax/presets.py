@@ -1,0 +1,65 @@
+"""Finds presets, applies overrides, and checks the result against a method's recipe."""
+
+import ast
+import runpy
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pydantic
+from ml_collections import ConfigDict
+
+from data_pipeline.errors import InputError
+
+Recipe = TypeVar("Recipe")
+
+
+def _built_in() -> dict[str, Path]:
+    files = Path(str(resources.files("pop3d_jax.configs"))).glob("[!_]*.py")
+    return {path.stem: path for path in sorted(files)}
+
+
+def load(preset: str | Path, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+    """Loads a built-in preset by name, or a Python file that defines `get_config()`.
+
+    `overrides` maps dotted keys to values. Text given for a key of another type is read as a
+    Python literal, so `{"model.backbone.image_size": "(448, 784)"}` works.
+    """
+    path = _built_in().get(str(preset), Path(preset))
+    if not (path.suffix == ".py" and path.is_file()):
+        names = ", ".join(_built_in())
+        raise InputError(f"There is no preset '{preset}'. Give a .py file, or one of: {names}.")
+    if not callable(get_config := runpy.run_path(str(path)).get("get_config")):
+        raise InputError(f"{path} defines no function get_config().")
+    config = ConfigDict(get_config()).lock()
+    for key, value in (overrides or {}).items():
+        _override(config, key, value)
+    return config
+
+
+def parse(kind: type[Recipe], config: ConfigDict | Mapping[str, Any]) -> Recipe:
+    """Turns a config into a tree of frozen dataclasses, naming every key that does not fit."""
+    values = config.to_dict() if isinstance(config, ConfigDict) else config
+    try:
+        return pydantic.TypeAdapter(kind).validate_python(values, extra="forbid")
+    except pydantic.ValidationError as error:
+        faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()]
+        raise InputError(f"The config is invalid. {'; '.join(faults)}") from error
+
+
+def _override(config: ConfigDict, key: str, value: Any) -> None:
+    group, current = config, config
+    for name in key.split("."):
+        known = list(current) if isinstance(current, ConfigDict) else []
+        if name not in known:
+            hint = f" Beside '{name}' there are: {', '.join(known)}." if known else ""
+            raise InputError(f"The preset has no key '{key}'.{hint}")
+        group, current = current, current[name]
+    if isinstance(value, str) and not isinstance(current, str):
+        try:
+            value = ast.literal_eval(value.capitalize() if isinstance(current, bool) else value)
+        except (ValueError, SyntaxError) as error:
+            raise InputError(f"Cannot read {value!r} for {key}, which is {current!r}.") from error
+    with group.ignore_type():  # `parse` checks types, with better messages.
+        group[name] = value

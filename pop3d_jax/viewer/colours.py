@@ -1,0 +1,44 @@
+"""Colours for voxels, each with its legend."""
+
+import colorsys
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+_NEUTRAL = np.array([205.0, 208.0, 214.0])
+_HEIGHTS = (0.0, 1.0, 2.0, 4.0)
+_HEIGHT_COLOURS = np.array([[190, 196, 208], [70, 150, 200], [60, 175, 120], [245, 200, 60]])
+
+
+class Colouring(NamedTuple):
+    """RGB values of 0 to 255."""
+
+    voxels: Float[np.ndarray, "voxels 3"]
+    legend: list[tuple[str, Float[np.ndarray, "3"]]]
+
+
+def _palette(count: int) -> Float[np.ndarray, "count 3"]:
+    """Steps of the golden angle keep hues apart, however many there are."""
+    hsv = [(0.382 * index % 1, 0.8, (0.92, 0.68)[index // 5 % 2]) for index in range(count)]
+    return 255 * np.array([colorsys.hsv_to_rgb(*colour) for colour in hsv])
+
+
+def by_class(labels: Int[np.ndarray, "voxels"], classes: Sequence[str]) -> Colouring:
+    palette = _palette(len(classes))
+    return Colouring(palette[labels], list(zip(classes, palette, strict=True)))
+
+
+def by_query(scores: Float[np.ndarray, "voxels queries"], queries: Sequence[str]) -> Colouring:
+    """Each voxel turns from grey to its best query's colour as that score goes from 0.2 to 0.6."""
+    best = by_class(scores.argmax(axis=1), queries)
+    strength = np.interp(scores.max(axis=1), (0.2, 0.6), (0, 1))[:, None]
+    mixed = _NEUTRAL + strength * (best.voxels - _NEUTRAL)
+    return Colouring(mixed, [*best.legend, ("anything else", _NEUTRAL)])
+
+
+def by_height(metres: Float[np.ndarray, "voxels"]) -> Colouring:
+    colours = np.stack([np.interp(metres, _HEIGHTS, ramp) for ramp in _HEIGHT_COLOURS.T], axis=1)
+    names = [f"{height:g} m high" for height in _HEIGHTS]
+    return Colouring(colours, list(zip(names, _HEIGHT_COLOURS, strict=True)))

@@ -1,0 +1,105 @@
+"""A frame's camera images beside a 3D view of its voxels. It needs no display and no GPU."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float, Int, UInt8
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from data_pipeline import geometry
+from data_pipeline.frame import Camera, Frame
+from data_pipeline.geometry import Transform
+from pop3d_jax.viewer.colours import Colouring
+from pop3d_jax.viewer.surfaces import FACE_NORMALS
+
+_HEIGHT, _CAMERAS_WIDTH, _VIEW_WIDTH = 720, 840, 1000
+_SUPERSAMPLING = 2
+_EYE, _TARGET = np.array([-34.0, 0.0, 30.0]), np.array([3.0, 0.0, 0.0])
+_SUN = np.array([-0.45, 0.25, 0.86])
+_INK, _PAPER = (35, 38, 46), (255, 255, 255)
+_EGO_FROM_VEHICLE = np.array([[4, 0, 0, -0.8], [0, 1.8, 0, -0.9], [0, 0, 1.9, 0], [0, 0, 0, 1]])
+
+# The corners of a unit cube's six faces, in the order of FACE_NORMALS.
+_SQUARE = np.array([[0, -1, -1], [0, 1, -1], [0, 1, 1], [0, -1, 1]])
+_FACES = 0.5 + 0.5 * np.array([n + np.roll(_SQUARE, i % 3, 1) for i, n in enumerate(FACE_NORMALS)])
+
+
+def draw(
+    frame: Frame, voxels: Int[np.ndarray, "voxels 3"], ego_from_voxel: Transform, colours: Colouring
+) -> UInt8[np.ndarray, "h w 3"]:
+    """The 3D view looks forward from behind and above the vehicle, which is the dark box."""
+    page = Image.new("RGB", (_CAMERAS_WIDTH + _VIEW_WIDTH, _HEIGHT), _PAPER)
+    _paste_cameras(page, frame.cameras)
+    cubes = np.concatenate(
+        [
+            geometry.transform(ego_from_voxel, voxels[:, None, None] + _FACES),
+            geometry.transform(_EGO_FROM_VEHICLE, _FACES[None]),
+        ]
+    )
+    view = _render(cubes, np.vstack([colours.voxels, _INK]))
+    _draw_legend(view, [*colours.legend, ("this vehicle", np.array(_INK))])
+    page.paste(view, (_CAMERAS_WIDTH, 0))
+    return np.asarray(page)
+
+
+def _paste_cameras(page: Image.Image, cameras: Sequence[Camera]) -> None:
+    """Two to a row, from front to back, with the one that looks further left on the left."""
+    forward, left, _ = np.array([camera.ego_from_camera[:3, 2] for camera in cameras]).T
+    order = np.argsort(-forward)
+    rows = [sorted(order[i : i + 2], key=lambda c: -left[c]) for i in range(0, len(order), 2)]
+    cell = (_CAMERAS_WIDTH // len(rows[0]), _HEIGHT // len(rows))
+    for row, members in enumerate(rows):
+        for column, index in enumerate(members):
+            tile = ImageOps.contain(cameras[index].read(), (cell[0] - 4, cell[1] - 4))
+            ImageDraw.Draw(tile).text(
+                (6, 4), cameras[index].name, _PAPER, _font(14), stroke_width=2, stroke_fill=_INK
+            )
+            page.paste(tile, (column * cell[0] + 2, row * cell[1] + (cell[1] - tile.height) // 2))
+
+
+def _render(
+    cubes: Float[np.ndarray, "cubes 6 4 3"], colours: Float[np.ndarray, "cubes 3"]
+) -> Image.Image:
+    """Paints the faces that turn towards the eye, farthest cube first."""
+    size = _SUPERSAMPLING * np.array([_VIEW_WIDTH, _HEIGHT])
+    pixels, depth = geometry.project(_pixel_from_ego(size), cubes)
+    centres, face_centres = cubes.mean(axis=(1, 2)), cubes.mean(axis=2)
+    normals = face_centres - centres[:, None]
+    normals /= np.linalg.norm(normals, axis=-1, keepdims=True)
+    shown = (np.sum(normals * (_EYE - face_centres), axis=-1) > 0) & (depth.min(axis=-1) > 1)
+    shaded = colours[:, None] * (0.68 + 0.36 * normals @ _SUN)[..., None]
+
+    view = Image.new("RGB", tuple(size), _PAPER)
+    canvas = ImageDraw.Draw(view)
+    for cube in np.argsort(-np.linalg.norm(centres - _EYE, axis=1)):
+        for face in np.flatnonzero(shown[cube]):
+            fill, outline = (tuple((shaded[cube, face] * k).astype(int)) for k in (1, 0.85))
+            canvas.polygon(pixels[cube, face].ravel().tolist(), fill, outline)
+    return view.reduce(_SUPERSAMPLING)
+
+
+def _pixel_from_ego(size: Int[np.ndarray, "2"]) -> Float[np.ndarray, "3 4"]:
+    ahead = (_TARGET - _EYE) / np.linalg.norm(_TARGET - _EYE)
+    right = np.array([0.0, -1.0, 0.0])
+    rotation = np.array([right, np.cross(ahead, right), ahead])
+    focal = size[0] / (2 * math.tan(math.radians(36)))
+    intrinsics = np.array([[focal, 0, size[0] / 2], [0, focal, 0.44 * size[1]], [0, 0, 1]])
+    return intrinsics @ np.column_stack([rotation, -rotation @ _EYE])
+
+
+def _draw_legend(view: Image.Image, entries: Sequence[tuple[str, Float[np.ndarray, "3"]]]) -> None:
+    line = max(min(26, (_HEIGHT - 32) // len(entries)), 6)
+    canvas, font = ImageDraw.Draw(view), _font(0.7 * line)
+    labels = [" ".join(name.split()) for name, _ in entries]
+    labels = [label if len(label) <= 40 else f"{label[:37]}..." for label in labels]
+    width = max(canvas.textlength(label, font) for label in labels) + line + 20
+    canvas.rounded_rectangle((8, 8, 8 + width, 20 + line * len(entries)), 6, _PAPER, _INK)
+    for row, (label, (_, colour)) in enumerate(zip(labels, entries, strict=True)):
+        top = 14 + row * line
+        canvas.rectangle((16, top + 3, 10 + line, top + line - 3), tuple(colour.astype(int)))
+        canvas.text((18 + line, top + line / 2), label, _INK, font, anchor="lm")
+
+
+def _font(size: float) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(size)

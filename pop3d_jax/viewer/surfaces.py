@@ -1,0 +1,40 @@
+"""Which occupied voxels the cameras can see."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool
+
+from data_pipeline import geometry
+from data_pipeline.frame import Camera
+from data_pipeline.geometry import Transform
+
+FACE_NORMALS = np.concatenate([np.eye(3), -np.eye(3)])
+# Metres around a camera in which nothing blocks its view: the vehicle itself is occupied.
+_CLEARANCE = 2.5
+
+
+def visible(
+    occupied: Bool[np.ndarray, "x y z"], ego_from_voxel: Transform, cameras: Sequence[Camera]
+) -> Bool[np.ndarray, "x y z"]:
+    """Voxels with a face that is in some camera's image, with no occupied voxel in between."""
+    voxels = np.argwhere(occupied)
+    voxel, face = np.nonzero(~geometry.look_up(occupied, voxels[:, None] + 0.5 + FACE_NORMALS))
+    targets = voxels[voxel] + 0.5 + 0.51 * FACE_NORMALS[face]  # Just outside each bare face.
+    voxel_from_ego = np.linalg.inv(ego_from_voxel)
+
+    found = np.zeros_like(occupied)
+    for camera in cameras:
+        eye = geometry.transform(voxel_from_ego, camera.ego_from_camera[:3, 3])
+        facing = np.sum((eye - targets) * FACE_NORMALS[face], axis=1) > 0
+        (tried,) = np.nonzero(
+            facing & geometry.in_view(camera.image_from_ego @ ego_from_voxel, targets)
+        )
+        rays = targets[tried] - eye
+        lengths = np.linalg.norm(rays, axis=1)
+        ray, samples = geometry.march(eye, rays / lengths[:, None], lengths, step=0.25)
+        hit = geometry.look_up(occupied, samples)
+        metres = np.linalg.norm((samples[hit] - eye) @ ego_from_voxel[:3, :3].T, axis=1)
+        clear = np.delete(tried, ray[hit][metres > _CLEARANCE])
+        found[tuple(voxels[voxel[clear]].T)] = True
+    return found

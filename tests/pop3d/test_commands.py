@@ -1,0 +1,177 @@
+"""Every command, on a tiny simulated street with a random teacher."""
+
+import dataclasses
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from data_pipeline import geometry, retrieval
+from data_pipeline.targets import occupancy
+from pop3d_jax import cli, pop3d
+from pop3d_jax.pop3d import evaluation
+from pop3d_jax.pop3d.lifted import LiftedTeacher
+from tests import tiny
+
+
+def succeeds(*words):
+    assert cli.main([str(word) for word in words]) == 0
+
+
+@pytest.fixture
+def error_of(capsys):
+    def run(*words):
+        assert cli.main([str(word) for word in words]) == 1
+        return capsys.readouterr().err
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return tmp_path_factory.mktemp("run")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def training(run, street_folder, teacher_folder):
+    """Trains once, and gives the options it used."""
+    options = ["--config", "cpu", "--data", street_folder, "--workdir", run]
+    options += tiny.flags(teacher_folder)
+    before = {path: path.stat().st_mtime_ns for path in street_folder.rglob("*")}
+    succeeds("prepare", *options)
+    succeeds("train", *options)
+    assert before == {path: path.stat().st_mtime_ns for path in street_folder.rglob("*")}
+    return options
+
+
+@pytest.fixture(scope="module")
+def queries(street_folder, tmp_path_factory):
+    path = tmp_path_factory.mktemp("retrieval") / "cars.csv"
+    frames = pop3d.open_dataset(street_folder).frames[:2]
+    retrieval.write_from_boxes(path, frames, {"car": "vehicle.car"})
+    return path
+
+
+def test_training_leaves_curves_pictures_and_the_scores_of_evaluate(run, street_folder, tmp_path):
+    events = EventAccumulator(str(run / "tensorboard")).Reload()
+    assert [event.step for event in events.Scalars("training/loss")] == [1, 2, 3, 4]
+    assert events.Scalars("validation/occupancy_iou") and events.Images("validation/occupancy")
+    succeeds("evaluate", run, "--data", street_folder, "--out", tmp_path / "scores.json")
+    scores = json.loads((tmp_path / "scores.json").read_text())
+    assert scores == json.loads((run / "scores.json").read_text())
+    assert (scores["split"], scores["frames"], [*scores["metrics"]]) == (
+        "val",
+        2,
+        ["occupancy_iou"],
+    )
+
+
+def test_a_finished_run_is_left_as_it_is(run, training):
+    def stamps():
+        return [path.stat().st_mtime_ns for path in sorted(run.glob("[cp]*/**/*"))]
+
+    before = stamps()
+    succeeds("train", *training)
+    assert stamps() == before
+
+
+def test_a_run_does_not_continue_with_other_settings(training, error_of, tmp_path):
+    assert "width was 8 and is now 16" in error_of(
+        "train", *training, "--config.model.encoder.width=16"
+    )
+    other = tiny.write_teacher(tmp_path / "other", seed=1)
+    assert "teacher.model.weights was" in error_of(
+        "train", *training, f"--config.teacher.name={other}"
+    )
+
+
+def test_an_export_predicts_as_its_run_did(run, frame, tmp_path, error_of):
+    succeeds("export", run, "--out", tmp_path / "model")
+    moved = (tmp_path / "model").rename(tmp_path / "moved")
+    exported, original = (pop3d.load(folder).predict(frame) for folder in (moved, run))
+    np.testing.assert_array_equal(exported.occupancy, original.occupancy)
+    np.testing.assert_array_equal(exported.query("car"), original.query("car"))
+    assert "already exists" in error_of("export", run, "--out", moved)
+
+
+def test_prediction_files(run, street_folder, tmp_path):
+    words = ["--query", "Car", "bus|coach", "--classes", "road", "tree", "wall"]
+    succeeds("predict", run, "--data", street_folder, "--split", "val", *words, "--out", tmp_path)
+    frame = pop3d.open_dataset(street_folder).split("val")[0]
+    assert len(list(tmp_path.iterdir())) == 4
+    assert Image.open(tmp_path / f"{frame.id}.png").size == (1840, 720)
+    stored = np.load(tmp_path / f"{frame.id}.npz", allow_pickle=False)
+    grid = (16, 12, 3)
+    assert {name: array.shape for name, array in stored.items()} == {
+        "format_version": (),
+        "ego_from_voxel": (4, 4),
+        "occupancy": grid,
+        "seen": grid,
+        "labels": grid,
+        "scores": (*grid, 2),
+        "queries": (2,),
+        "classes": (3,),
+    }
+    assert stored["queries"].tolist() == ["Car", "bus|coach"]
+    np.testing.assert_allclose(stored["ego_from_voxel"] @ [*grid, 1], [16, 12, 4.8, 1])
+    assert stored["seen"][14, 6, 1] and not stored["seen"][8, 6, 2]  # Ahead, and overhead.
+
+
+def test_occupancy_needs_neither_lidar_nor_teacher(run, street_folder, tmp_path, error_of):
+    data = shutil.copytree(street_folder, tmp_path / "data", ignore=lambda *_: ["LIDAR_TOP"])
+    pop3d.Model.load(run).export(model := tmp_path / "model")
+    stored = json.loads((model / "model.json").read_text())
+    other = tiny.write_teacher(tmp_path / "other", seed=1)
+    stored["description"]["recipe"]["teacher"]["name"] = str(other)
+    (model / "model.json").write_text(json.dumps(stored))
+
+    words = ["predict", model, "--data", data, "--out", tmp_path / "out"]
+    assert "not those that taught this model" in error_of(*words, "--query", "car")
+    assert not (tmp_path / "out").exists()
+    shutil.rmtree(other)
+    succeeds(*words)
+    assert len(list(tmp_path.glob("out/*.npz"))) == 6
+
+
+def test_retrieval_takes_its_frames_from_the_list(run, street_folder, queries, tmp_path, error_of):
+    words = ["evaluate", run, "--data", street_folder, "--retrieval", queries]
+    words += ["--out", tmp_path / "scores.json"]
+    assert "No retrieval query asks about" in error_of(*words, "--split", "val")
+    succeeds(*words)
+    scores = json.loads((tmp_path / "scores.json").read_text())
+    assert (scores["frames"], scores["queries"], scores["queries_left_out"]) == (2, 2, 0)
+    assert scores["metrics"]["retrieval_map_visible"] == scores["retrieval_ap_visible"]["car"]
+
+
+def test_the_teacher_is_scored_on_retrieval_alone(teacher_folder, street_folder, queries):
+    teacher = LiftedTeacher(pop3d.load_recipe("cpu", tiny.overrides(teacher_folder)))
+    frames = pop3d.open_dataset(street_folder).frames[:2]
+    scores = pop3d.evaluate(teacher, frames, retrieval.read(queries))
+    assert "retrieval_map_visible" in scores.metrics and "occupancy_iou" not in scores.metrics
+    prediction = teacher.predict(frames[0])
+    assert prediction.query("car")[prediction.surface].any()
+
+
+def test_the_sweep_itself_scores_100_and_less_when_shifted(run, frame):
+    grid = occupancy.PAPER_GRID
+    ego_from_voxel = frame.ego_from_grid(grid) @ grid.metres_from_voxel
+    perfect = dataclasses.replace(
+        pop3d.load(run).predict(frame),
+        occupancy=occupancy.ground_truth(frame.lidar.read()).occupied.astype(float),
+        ego_from_voxel=ego_from_voxel,
+    )
+    (_, false_alarms), (misses, hits) = evaluation.occupancy_confusion(perfect)
+    assert false_alarms == misses == 0 < hits
+    shift = geometry.pose([1, 0, 0, 0], [0, 0, 1])
+    shifted = dataclasses.replace(perfect, ego_from_voxel=shift @ ego_from_voxel)
+    assert evaluation.occupancy_confusion(shifted)[1, 1] < 0.8 * hits
+
+
+def test_a_newer_format_and_a_wrong_folder_are_refused(run, tmp_path, error_of):
+    assert "neither an exported model" in error_of("export", tmp_path, "--out", tmp_path / "m")
+    stored = json.loads((run / "run.json").read_text()) | {"format_version": 99}
+    (tmp_path / "run.json").write_text(json.dumps(stored))
+    assert "format version 99" in error_of("export", tmp_path, "--out", tmp_path / "m")

@@ -1,0 +1,152 @@
+import colorsys
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+from data_pipeline import geometry, keyframes
+from data_pipeline.frame import resize_images
+from pop3d_jax import pop3d
+from pop3d_jax.backbones import backbone
+from pop3d_jax.pop3d import distortion, examples, losses, objective
+from pop3d_jax.pop3d.network import Pop3D
+from pop3d_jax.pop3d.planes import Rig
+from pop3d_jax.teachers import Teacher
+from tests import tiny
+
+
+@pytest.fixture(scope="module")
+def recipe(teacher_folder):
+    return pop3d.load_recipe("cpu", tiny.overrides(teacher_folder))
+
+
+@pytest.fixture(scope="module")
+def encode(recipe):
+    """The encoder on given maps, with no parameter left at zero."""
+    network, rng = Pop3D(recipe.model, tiny.WIDTH), np.random.default_rng(0)
+    params = jax.tree.map(lambda x: rng.normal(0, 0.3, x.shape), network.abstract_params())
+    del params["backbone"]
+    apply = jax.jit(functools.partial(network.apply, method="encode"))
+    return lambda maps, rig: np.concatenate(apply({"params": params}, maps, rig), axis=None)
+
+
+def random_maps(cameras):
+    rng = np.random.default_rng(1)
+    return [rng.normal(0, 0.1, (cameras, 2**k, 2 * 2**k, 512 >> k)) for k in (2, 1, 0)]
+
+
+def test_a_very_wide_camera_drops_no_query(recipe, frame, encode):
+    widen = np.array([[0.01, 0, 0.495], [0, 0.01, 0.495], [0, 0, 1]])  # About 179 degrees.
+    step_back = geometry.pose([1, 0, 0, 0], [15, 0, 0])
+    projections = np.array([widen @ frame.image_from_ego[0] @ step_back, frame.image_from_ego[3]])
+    rig, maps = recipe.model.rig(projections), random_maps(2)
+    assert (rig.seen[0][0] >= 0).mean() > 0.9 > 0.5 > (rig.seen[0][1] >= 0).mean()
+
+    # The dense twin has a slot for every query, and decides visibility by itself.
+    dense = []
+    for plane in recipe.model.planes:
+        a, b, depth = np.einsum("nij,qaj->inqa", projections, np.insert(plane.anchors, 3, 1, -1))
+        seen = ((depth > 1e-5) & (a > 0) & (a < depth) & (b > 0) & (b < depth)).any(axis=-1)
+        dense.append(np.where(seen, np.arange(plane.size), -1))
+    wanted = encode(maps, Rig(rig.image_from_grid, tuple(dense)))
+    np.testing.assert_allclose(encode(maps, rig), wanted, atol=1e-5)
+
+
+def test_similar_rigs_share_their_shapes(recipe, frame):
+    shifts = [geometry.pose([1, 0, 0, 0], [x, 0, 0]) for x in np.linspace(0, 0.5, 12)]
+    rigs = [recipe.model.rig(frame.image_from_ego @ shift) for shift in shifts]
+    assert len({(rig.seen[0] >= 0).sum() for rig in rigs}) > 3
+    assert len({rig.seen[0].shape for rig in rigs}) <= 2
+
+
+def test_the_order_of_cameras_does_not_matter(recipe, frame, encode):
+    maps, order = random_maps(6), [3, 0, 5, 1, 4, 2]
+    shuffled = recipe.model.rig(frame.image_from_ego[order])
+    wanted = encode(maps, recipe.model.rig(frame.image_from_ego))
+    np.testing.assert_allclose(encode([m[order] for m in maps], shuffled), wanted, atol=1e-4)
+    assert not np.allclose(encode(maps, shuffled), wanted, atol=1e-2)
+
+
+def test_a_voxels_feature_is_that_of_its_centre(recipe):
+    network, rng = Pop3D(recipe.model, tiny.WIDTH), np.random.default_rng(0)
+    constants = {"language_mean": np.zeros(tiny.WIDTH), "language_scale": np.ones(())}
+    model = network.bind({"params": constants})
+    planes = [jax.device_put(rng.random((*plane.shape, 2))) for plane in recipe.model.planes]
+    centres = geometry.voxel_centres(recipe.model.grid.shape).reshape(-1, 3)
+    wanted = model.voxel_features(planes).reshape(-1, 2)
+    np.testing.assert_allclose(model.point_features(planes, centres), wanted, atol=1e-6)
+
+
+@pytest.fixture(scope="module")
+def keyframe(recipe, frame, tmp_path_factory):
+    builder = keyframes.KeyframeBuilder(Teacher(recipe.teacher), recipe.data.storage)
+    return builder.prepare(tmp_path_factory.mktemp("prepared"), [frame])[0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_augmentation_keeps_points_on_their_pixels(teacher_folder, frame, keyframe, seed):
+    overrides = tiny.overrides(teacher_folder) | {"augmentation.max_turn_degrees": 180.0}
+    recipe = pop3d.load_recipe("cpu", overrides)
+    example = examples.make_example(recipe, keyframe, (), np.random.default_rng(seed))
+    grid = recipe.model.grid
+    moved = geometry.transform(grid.metres_from_voxel, example.points[example.paired])
+    ours = geometry.transform(example.rig.image_from_grid[0], moved)
+    original = geometry.transform(frame.image_from_ego[0], frame.points_in_ego())
+    assert np.abs(ours[:, None] - original).max(axis=-1).min(axis=1).max() < 1e-4
+    occupied = example.voxels[example.occupied]
+    assert np.isin(geometry.flat_index(grid.shape, example.points[example.paired]), occupied).all()
+
+
+@pytest.mark.slow
+def test_gradients_reach_every_trained_part_of_a_deformable_backbone(
+    teacher_folder, frame, keyframe
+):
+    changes = {
+        "data.cache_backbone": False,
+        "model.backbone.frozen": False,
+        "model.backbone.deformable_stages": (4,),
+        "model.encoder.levels": 4,
+        "augmentation.distort_images": True,
+    }
+    recipe = pop3d.load_recipe("cpu", tiny.overrides(teacher_folder) | changes)
+    network, key = Pop3D(recipe.model, tiny.WIDTH), jax.random.key(0)
+    example = examples.make_example(recipe, keyframe, (), np.random.default_rng(0))
+    np.testing.assert_array_equal(example.images, resize_images(frame.read_images(), (32, 64)))
+    params = network.fresh_params(key) | {"backbone": backbone.load_weights(recipe.model.backbone)}
+    loss = functools.partial(objective.loss, recipe, network)
+    gradients, _ = jax.jit(jax.grad(loss, has_aux=True))(params, example, key)
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
+    last_block = gradients["backbone"]["network"]["layer4_1"]
+    assert np.any(last_block["conv2"]["conv_offset"]["kernel"])
+
+
+def test_lovasz_of_certain_predictions_is_one_minus_the_mean_iou():
+    occupied, predicted = np.array([[1, 1, 1, 0, 0, 1], [1, 0, 0, 1, 0, 0]], bool)
+    logits = 50.0 * np.stack([~predicted, predicted], axis=1)
+    valid = np.arange(6) < 5
+    assert losses.lovasz_softmax(logits, occupied, valid) == pytest.approx(1 - (1 / 4 + 1 / 4) / 2)
+    assert losses.lovasz_softmax(logits, occupied, np.arange(6) < 3) == pytest.approx(1 - 1 / 3)
+
+
+@pytest.mark.parametrize("loss", [losses.cross_entropy, losses.lovasz_softmax])
+def test_padding_changes_no_loss(loss):
+    rng = np.random.default_rng(0)
+    logits, occupied, valid = rng.normal(size=(40, 2)), *(rng.random((2, 40)) < 0.6)
+    wanted = float(loss(logits[valid], occupied[valid], valid[valid]))
+    assert loss(logits, occupied, valid) == pytest.approx(wanted, rel=1e-5)
+    assert loss(logits, occupied, np.zeros(40, bool)) == 0
+
+
+def test_hue_and_saturation_agree_with_colorsys():
+    pixels = np.random.default_rng(0).uniform(0, 255, (1, 50, 3))
+    hsv = [colorsys.rgb_to_hsv(*pixel) for pixel in pixels[0]]
+    wanted = [colorsys.hsv_to_rgb((h - 15 / 360) % 1, 0.7 * s, v) for h, s, v in hsv]
+    np.testing.assert_allclose(distortion.shift_hsv(pixels, -15, 0.7)[0], wanted, atol=1e-3)
+
+
+def test_grid_mask_hides_a_quarter_seven_times_in_ten():
+    keys = jax.random.split(jax.random.key(0), 500)
+    masked = jax.vmap(distortion.grid_mask, (0, None))(keys, np.zeros((1, 64, 96, 3)))[..., 0] > 0
+    assert masked.any(axis=(1, 2, 3)).mean() == pytest.approx(0.7, abs=0.06)
+    assert masked.mean() == pytest.approx(0.7 / 4, abs=0.03)
