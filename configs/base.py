@@ -43,9 +43,10 @@ def get_config() -> ConfigDict:
 
     config.model = {
         "grid": {
+            # Level ground falls inside one layer, not on the boundary between two.
             "lower": (-51.2, -51.2, -3.2),
             "upper": (51.2, 51.2, 4.8),
-            "shape": (100, 100, 8),
+            "shape": (100, 100, 16),
             "frame": "ego",
         },
         "backbone": {
@@ -70,6 +71,7 @@ def get_config() -> ConfigDict:
         },
         "occupancy_head": {"hidden": 512, "blocks": 1},
         "language_head": {"hidden": 1024, "blocks": 1},
+        "image_shortcut": True,
         "fade_at_boundary": False,
     }
     return config

@@ -24,7 +24,7 @@ def get_config() -> ConfigDict:
             "model.backbone.image_size": (336, 588),
             "model.backbone.frozen": True,
             "model.encoder.width": 96,
-            "model.encoder.layers": 2,
+            "model.encoder.layers": 1,
             "model.encoder.heads": 4,
             "model.encoder.levels": 1,
             "model.encoder.top_anchors": 4,

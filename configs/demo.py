@@ -19,6 +19,6 @@ def get_config() -> ConfigDict:
             "model.backbone.image_size": (168, 336),
             "model.grid.lower": (-30.72, -30.72, -1.2),
             "model.grid.upper": (30.72, 30.72, 4.8),
-            "model.grid.shape": (60, 60, 6),
+            "model.grid.shape": (60, 60, 12),
         },
     )

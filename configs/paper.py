@@ -57,6 +57,7 @@ def get_config() -> ConfigDict:
                 },
                 "occupancy_head": {"hidden": 512, "blocks": 1},
                 "language_head": {"hidden": 1024, "blocks": 1},
+                "image_shortcut": False,
                 "fade_at_boundary": True,
             },
         },

@@ -3,7 +3,10 @@ import numpy as np
 import pytest
 from scipy.ndimage import map_coordinates
 
-from pop3d_jax.ops import sampling
+from data_pipeline import geometry
+from data_pipeline.targets import language
+from pop3d_jax.ops import projection, sampling
+from pop3d_jax.ops.convolution import convolve
 from pop3d_jax.ops.deformable_attention import deformable_attention, deformable_attention_reference
 from pop3d_jax.ops.deformable_conv import deformable_conv
 
@@ -59,3 +62,34 @@ def test_whole_offsets_make_a_shifted_convolution(stride):
     offsets = np.broadcast_to(np.float32([1, 2]), (*masks.shape, 2))
     actual = deformable_conv(images, offsets, masks, kernel, stride)
     np.testing.assert_allclose(actual, wanted / 2, atol=1e-5)
+
+
+@pytest.mark.parametrize(("size", "stride"), [(1, 1), (3, 1), (3, 2)])
+def test_convolving_tap_by_tap_agrees_with_xla(size, stride):
+    def run(convolution, images, kernel):
+        layout = ("NHWC", "HWIO", "NHWC")
+        output, pull_back = jax.vjp(
+            lambda *x: convolution(
+                *x, (stride,) * 2, [(size // 2,) * 2] * 2, dimension_numbers=layout
+            ),
+            images,
+            kernel,
+        )
+        return output, *pull_back(normal(2, *output.shape))
+
+    inputs = normal(0, 2, 5, 8, 3), normal(1, size, size, 3, 4)
+    ours, wanted = (
+        jax.jit(run, static_argnums=0)(f, *inputs) for f in (convolve, jax.lax.conv_general_dilated)
+    )
+    for actual, expected in zip(ours, wanted, strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+
+def test_reading_images_agrees_with_the_hosts_pairing(frame):
+    maps, points = normal(0, 6, 4, 8, 3), frame.points_in_ego()[::50]
+    read = jax.jit(projection.read_images)(maps, frame.image_from_ego, points)
+    views = np.sum([geometry.in_view(each, points) for each in frame.image_from_ego], axis=0)
+    pairs = language.pair(points, frame.image_from_ego, frame.image_sizes)
+    pairs = pairs.take(np.flatnonzero(views[pairs.point] == 1))
+    np.testing.assert_allclose(read[pairs.point], language.read_maps(maps, pairs), atol=1e-4)
+    assert (views == 0).any() and not read[views == 0].any()

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from pop3d_jax.backbones import pretrained
+from pop3d_jax.ops.convolution import convolve
 
 # To mmdetection's keys.
 RENAMES: pretrained.Renames = (
@@ -26,8 +27,15 @@ class FeaturePyramid(nn.Module):
     def __call__(
         self, maps: Sequence[Float[Array, "batch _ _ _"]]
     ) -> list[Float[Array, "batch _ _ width"]]:
-        conv = functools.partial(nn.Conv, self.width, kernel_init=nn.initializers.xavier_uniform())
-        merged = [conv((1, 1), name=f"lateral_{level}")(x) for level, x in enumerate(maps)]
+        conv = functools.partial(
+            nn.Conv,
+            self.width,
+            kernel_init=nn.initializers.xavier_uniform(),
+            conv_general_dilated=convolve,
+        )
+        merged = [
+            conv((1, 1), padding=0, name=f"lateral_{level}")(x) for level, x in enumerate(maps)
+        ]
         for level in reversed(range(len(merged) - 1)):
             merged[level] += _nearest(merged[level + 1], *merged[level].shape[1:3])
         outputs = [

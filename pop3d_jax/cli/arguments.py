@@ -41,6 +41,8 @@ def _parser() -> argparse.ArgumentParser:
 
     demo = command("demo", "Train and query a model on a simulated street.", _OVERRIDE_HELP)
     demo.add_argument("--workdir", type=Path, default=Path("runs/demo"), help="default: runs/demo")
+    demo.add_argument("--drives", type=int, default=9, help="the last is held out (default: 9)")
+    demo.add_argument("--frames-per-drive", type=int, default=4, help="default: 4")
     demo.set_defaults(config="demo")
 
     for name, summary in (

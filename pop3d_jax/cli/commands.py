@@ -12,7 +12,8 @@ from pop3d_jax.teachers.queries import phrases
 
 
 def demo(options: Namespace) -> None:
-    scores = run_demo(pop3d.load_recipe(options.config, options.overrides), options.workdir)
+    recipe = pop3d.load_recipe(options.config, options.overrides)
+    scores = run_demo(recipe, options.workdir, options.drives, options.frames_per_drive)
     print(f"On a simulated drive that the model has not seen:\n{scores}")
     print(f"The picture is {options.workdir / 'demo.png'}")
 

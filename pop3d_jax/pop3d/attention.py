@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from data_pipeline.geometry import MIN_DEPTH
+from pop3d_jax.ops import projection
 from pop3d_jax.ops.deformable_attention import deformable_attention
 from pop3d_jax.pop3d.planes import Plane, Rig
 
@@ -99,7 +99,8 @@ class ImageAttention(nn.Module):
             offsets, logits = SamplingPattern(layout, name=f"pattern_{plane.name}")(own)
             # Anchors outside the image stay in the softmax, and read zero.
             weights = jax.nn.softmax(logits, axis=(2, 3, 4))
-            uv = project(rig.image_from_grid, jnp.asarray(plane.anchors, jnp.float32)[seen])
+            anchors = jnp.asarray(plane.anchors, jnp.float32)[seen]
+            uv, _ = jax.vmap(projection.project)(rig.image_from_grid, anchors)
             locations = uv[:, :, None, None, :, None] + offsets[seen] / level_sizes
 
             flat = (*seen.shape, self.heads, len(maps), -1)
@@ -108,16 +109,6 @@ class ImageAttention(nn.Module):
             )
             gathered.append(_mean_over_cameras(attended.reshape(*seen.shape, -1), seen, plane.size))
         return XavierDense(width, name="output_proj")(jnp.concatenate(gathered))
-
-
-def project(
-    image_from_grid: Float[Array | np.ndarray, "cameras 3 4"],
-    points: Float[Array, "cameras queries anchors 3"],
-) -> Float[Array, "cameras queries anchors 2"]:
-    # Accelerators multiply in reduced precision by default, which would move pixels.
-    projected = jnp.einsum("nij,nqaj->nqai", image_from_grid[..., :3], points, precision="highest")
-    projected += image_from_grid[:, None, None, :, 3]
-    return projected[..., :2] / jnp.maximum(projected[..., 2:], MIN_DEPTH)
 
 
 def _mean_over_cameras(

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from data_pipeline import files, retrieval
+from data_pipeline.errors import InputError
 from data_pipeline.sources import open_dataset, street
 from pop3d_jax.pop3d import evaluation, run
 from pop3d_jax.pop3d.recipe import Recipe
@@ -11,7 +12,7 @@ _DRAWN = ("car", "tree", "building")
 
 
 def demo(
-    recipe: Recipe, workdir: Path, *, drives: int = 9, frames_per_drive: int = 4
+    recipe: Recipe, workdir: Path, drives: int = 9, frames_per_drive: int = 4
 ) -> evaluation.Scores:
     """Trains on all drives but the last. Boxes serve only to score "car" on that one."""
     data = workdir / "street"
@@ -23,8 +24,12 @@ def demo(
                 scratch / "retrieval/val.csv", unseen, {"car": "vehicle.car"}
             )
 
+    dataset = open_dataset(data)
+    unseen = dataset.split("val")
+    if (len(dataset.frames), len(unseen)) != (drives * frames_per_drive, frames_per_drive):
+        raise InputError(f"{data} holds a simulation of another size. Use a new folder.")
+
     model = run.train(recipe, data, workdir)
-    unseen = open_dataset(data).split("val")
     scores = evaluation.evaluate(model, unseen, retrieval.read(data / "retrieval/val.csv"))
     scores.save(workdir / "scores.json")
     model.predict(unseen[len(unseen) // 2]).save_picture(workdir / "demo.png", _DRAWN)

@@ -14,7 +14,7 @@ from data_pipeline.frame import Frame, resize_images
 from pop3d_jax.backbones.pretrained import Checkpoint, Params
 from pop3d_jax.pop3d.description import MODEL_FILE, RUN_FILE, Description
 from pop3d_jax.pop3d.lifted import LiftedTeacher
-from pop3d_jax.pop3d.network import Planes, Pop3D
+from pop3d_jax.pop3d.network import Pop3D, Scene
 from pop3d_jax.pop3d.planes import Rig
 from pop3d_jax.pop3d.prediction import Prediction, Predictor
 from pop3d_jax.pop3d.recipe import load_recipe
@@ -74,22 +74,22 @@ class Model:
         ego_from_voxel = ego_from_grid @ spec.grid.metres_from_voxel
         images = resize_images(frame.read_images(), spec.backbone.image_size)
         rig = spec.rig(frame.image_from_ego @ ego_from_grid)
-        planes, occupancy = _encode(self.network, self.params, images, rig)
+        scene, occupancy = _encode(self.network, self.params, images, rig)
 
         def features_at(points: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "points d"]:
             inside = spec.grid.clamp(geometry.transform(np.linalg.inv(ego_from_grid), points))
-            return self._language_at(planes, spec.grid.coordinates(inside))
+            return self._language_at(scene, spec.grid.coordinates(inside))
 
         centres = geometry.transform(ego_from_grid, spec.grid.centres())
         return Prediction(self, frame, np.asarray(occupancy), ego_from_voxel, features_at, centres)
 
     def _language_at(
-        self, planes: Planes, coordinates: Float[np.ndarray, "points 3"]
+        self, scene: Scene, coordinates: Float[np.ndarray, "points 3"]
     ) -> Float[np.ndarray, "points d"]:
         """In pieces of one size, so that no number of points compiles anew."""
         rows = loader.round_up(len(coordinates), _POINTS_AT_ONCE)
         pieces = loader.pad(coordinates.astype(np.float32), (rows,)).reshape(-1, _POINTS_AT_ONCE, 3)
-        features = [_language(self.network, self.params, planes, piece) for piece in pieces]
+        features = [_language(self.network, self.params, scene, piece) for piece in pieces]
         return np.concatenate(features)[: len(coordinates)]
 
 
@@ -103,15 +103,15 @@ def load(model: str | Path) -> Predictor:
 @functools.partial(jax.jit, static_argnums=0)
 def _encode(
     network: Pop3D, params: Params, images: UInt8[Array, "cameras h w 3"], rig: Rig
-) -> tuple[Planes, Float[Array, "x y z"]]:
+) -> tuple[Scene, Float[Array, "x y z"]]:
     model: Any = network.bind({"params": params})
-    planes = model.encode(model.backbone_maps(images), rig)
-    return planes, jax.nn.softmax(model.occupancy(model.voxel_features(planes)))[..., 1]
+    scene = model.encode(model.backbone_maps(images), rig)
+    return scene, jax.nn.softmax(model.occupancy(model.voxel_features(scene)))[..., 1]
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _language(
-    network: Pop3D, params: Params, planes: Planes, points: Float[Array, "points 3"]
+    network: Pop3D, params: Params, scene: Scene, points: Float[Array, "points 3"]
 ) -> Float[Array, "points d"]:
     model: Any = network.bind({"params": params})
-    return model.language(model.point_features(planes, points))
+    return model.language(model.point_features(scene, points))

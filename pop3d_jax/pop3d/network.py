@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Real
+from jaxtyping import Array, ArrayLike, Float, Int, Real
 from pydantic import PositiveInt
 
 from data_pipeline.errors import InputError
@@ -16,11 +16,9 @@ from data_pipeline.geometry import VoxelGrid
 from pop3d_jax.backbones.backbone import Backbone, BackboneSpec
 from pop3d_jax.backbones.fpn import FeaturePyramid
 from pop3d_jax.backbones.pretrained import Params
-from pop3d_jax.ops import sampling
+from pop3d_jax.ops import projection, sampling
 from pop3d_jax.pop3d.encoder import Encoder, EncoderSpec, fan_in_uniform
 from pop3d_jax.pop3d.planes import Plane, Rig, three_planes
-
-Planes: TypeAlias = Sequence[Float[Array, "_rows _cols c"]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +32,8 @@ class HeadSpec:
 @dataclasses.dataclass(frozen=True)
 class ModelSpec:
     """Attributes:
+    image_shortcut: Whether a voxel or point also reads the image feature that it projects to.
+        The planes alone blur what is small, because each cell serves a whole pillar.
     fade_at_boundary: Whether point features fade within half a voxel of the grid's faces, as
         the published ones do. Otherwise the outermost voxels extend outwards.
     """
@@ -43,7 +43,8 @@ class ModelSpec:
     encoder: EncoderSpec
     occupancy_head: HeadSpec
     language_head: HeadSpec
-    fade_at_boundary: bool = False
+    image_shortcut: bool
+    fade_at_boundary: bool
 
     @property
     def planes(self) -> tuple[Plane, ...]:
@@ -59,6 +60,14 @@ class ModelSpec:
         down, across = np.divide(self.backbone.image_size, self.backbone.padded_size)
         padded = np.diag([across, down, 1]) @ image_from_grid
         return Rig(padded.astype(np.float32), tuple(p.seen_queries(padded) for p in self.planes))
+
+
+class Scene(NamedTuple):
+    """An encoded frame, from which the heads read any voxel or point."""
+
+    planes: Sequence[Float[Array, "_rows _cols c"]]
+    images: Float[Array, "cameras rows cols c"]  # The finest level of the pyramid.
+    image_from_grid: Float[Array | np.ndarray, "cameras 3 4"]
 
 
 class Outputs(NamedTuple):
@@ -103,9 +112,9 @@ class Pop3D(nn.Module):
     def __call__(
         self, images: Real[Array, "cameras h w 3"], rig: Rig, points: Float[Array, "points 3"]
     ) -> Outputs:
-        planes = self.encode(self.backbone_maps(images), rig)
-        logits = self.occupancy(self.voxel_features(planes))
-        return Outputs(logits, self.language(self.point_features(planes, points)))
+        scene = self.encode(self.backbone_maps(images), rig)
+        logits = self.occupancy(self.voxel_features(scene))
+        return Outputs(logits, self.language(self.point_features(scene, points)))
 
     def backbone_maps(
         self, images: Real[Array, "cameras h w 3"]
@@ -114,15 +123,22 @@ class Pop3D(nn.Module):
 
     def encode(
         self, maps: Sequence[Float[Array, "cameras _ _ _"]], rig: Rig, *, train: bool = False
-    ) -> Planes:
-        return self.encoder(self.pyramid(maps), rig, train=train)
+    ) -> Scene:
+        levels = self.pyramid(maps)
+        return Scene(self.encoder(levels, rig, train=train), levels[0], rig.image_from_grid)
 
-    def voxel_features(self, planes: Planes) -> Float[Array, "x y z c"]:
-        hw, zh, wz = planes
-        return hw.swapaxes(0, 1)[:, :, None] + zh.swapaxes(0, 1)[None] + wz[:, None]
+    def voxel_features(
+        self, scene: Scene, voxels: Int[Array, "*voxels"] | None = None
+    ) -> Float[Array, "*voxels c"]:
+        """Features of the voxels with these row-major indices, or of the whole grid."""
+        hw, zh, wz = scene.planes
+        shape = self.spec.grid.shape
+        x, y, z = jnp.indices(shape) if voxels is None else jnp.unravel_index(voxels, shape)
+        centres = jnp.stack([x, y, z], axis=-1) + 0.5
+        return hw[y, x] + zh[z, y] + wz[x, z] + self._shortcut(scene, centres)
 
     def point_features(
-        self, planes: Planes, points: Float[Array, "points 3"]
+        self, scene: Scene, points: Float[Array, "points 3"]
     ) -> Float[Array, "points c"]:
         """Features anywhere. `points` are grid coordinates."""
         position = points - 0.5
@@ -130,9 +146,15 @@ class Pop3D(nn.Module):
             position = jnp.clip(position, 0, np.subtract(self.spec.grid.shape, 1))
         hw, zh, wz = (
             sampling.sample(table, position[:, plane.column_axis], position[:, plane.row_axis])
-            for plane, table in zip(self.spec.planes, planes, strict=True)
+            for plane, table in zip(self.spec.planes, scene.planes, strict=True)
         )
-        return hw + zh + wz
+        return hw + zh + wz + self._shortcut(scene, points)
+
+    def _shortcut(self, scene: Scene, points: Float[Array, "*points 3"]) -> ArrayLike:
+        if not self.spec.image_shortcut:
+            return 0.0
+        metres = points * self.spec.grid.voxel_size + np.array(self.spec.grid.lower)
+        return projection.read_images(scene.images, scene.image_from_grid, metres)
 
     def occupancy(self, features: Float[Array, "*points c"]) -> Float[Array, "*points 2"]:
         return self.occupancy_head(features)

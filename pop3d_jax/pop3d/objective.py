@@ -26,12 +26,11 @@ def loss(
         maps = model.backbone_maps(distortion.distort(image_key, example.images))
     else:
         maps = model.backbone_maps(example.images)
-    planes = model.encode(maps, example.rig, train=True)
+    scene = model.encode(maps, example.rig, train=True)
 
     # Each head runs only where it has a target.
-    voxels = model.voxel_features(planes)
-    logits = model.occupancy(voxels.reshape(-1, voxels.shape[-1])[example.voxels])
-    language = model.language(model.point_features(planes, example.points))
+    logits = model.occupancy(model.voxel_features(scene, example.voxels))
+    language = model.language(model.point_features(scene, example.points))
 
     observed = example.voxels >= 0
     terms = {

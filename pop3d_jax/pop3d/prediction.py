@@ -60,7 +60,7 @@ class Prediction:
     @functools.cached_property
     def surface(self) -> Bool[np.ndarray, "x y z"]:
         """The occupied voxels that some camera has a clear line of sight to."""
-        return surfaces.visible(self.occupied, self.ego_from_voxel, self.frame.cameras)
+        return self.seen & surfaces.visible(self.occupied, self.ego_from_voxel, self.frame.cameras)
 
     @functools.cached_property
     def features(self) -> Float[np.ndarray, "voxels d"]:

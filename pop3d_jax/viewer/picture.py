@@ -17,7 +17,7 @@ _HEIGHT, _CAMERAS_WIDTH, _VIEW_WIDTH = 720, 840, 1000
 _SUPERSAMPLING = 2
 _EYE, _TARGET = np.array([-34.0, 0.0, 30.0]), np.array([3.0, 0.0, 0.0])
 _SUN = np.array([-0.45, 0.25, 0.86])
-_INK, _PAPER = (35, 38, 46), (255, 255, 255)
+_INK, _RING, _PAPER = (35, 38, 46), (175, 180, 190), (255, 255, 255)
 _EGO_FROM_VEHICLE = np.array([[4, 0, 0, -0.8], [0, 1.8, 0, -0.9], [0, 0, 1.9, 0], [0, 0, 0, 1]])
 
 # The corners of a unit cube's six faces, in the order of FACE_NORMALS.
@@ -72,11 +72,22 @@ def _render(
 
     view = Image.new("RGB", tuple(size), _PAPER)
     canvas = ImageDraw.Draw(view)
+    _draw_range_rings(canvas, size)
     for cube in np.argsort(-np.linalg.norm(centres - _EYE, axis=1)):
         for face in np.flatnonzero(shown[cube]):
             fill, outline = (tuple((shaded[cube, face] * k).astype(int)) for k in (1, 0.85))
             canvas.polygon(pixels[cube, face].ravel().tolist(), fill, outline)
     return view.reduce(_SUPERSAMPLING)
+
+
+def _draw_range_rings(canvas: ImageDraw.ImageDraw, size: Int[np.ndarray, "2"]) -> None:
+    """Circles on the ground, 10 m apart, give the view its scale."""
+    angles = np.linspace(0, 2 * np.pi, 181)
+    circle = np.stack([np.cos(angles), np.sin(angles), np.zeros_like(angles)], axis=1)
+    for metres in range(10, 51, 10):
+        pixels, _ = geometry.project(_pixel_from_ego(size), metres * circle)
+        canvas.line(pixels.ravel().tolist(), _RING, _SUPERSAMPLING)
+        canvas.text(tuple(pixels[-15]), f"{metres} m", _RING, _font(13 * _SUPERSAMPLING), "lb")
 
 
 def _pixel_from_ego(size: Int[np.ndarray, "2"]) -> Float[np.ndarray, "3 4"]:

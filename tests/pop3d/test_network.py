@@ -10,7 +10,7 @@ from data_pipeline.frame import resize_images
 from pop3d_jax import pop3d
 from pop3d_jax.backbones import backbone
 from pop3d_jax.pop3d import distortion, examples, losses, objective
-from pop3d_jax.pop3d.network import Pop3D
+from pop3d_jax.pop3d.network import Pop3D, Scene
 from pop3d_jax.pop3d.planes import Rig
 from pop3d_jax.teachers import Teacher
 from tests import tiny
@@ -28,7 +28,7 @@ def encode(recipe):
     params = jax.tree.map(lambda x: rng.normal(0, 0.3, x.shape), network.abstract_params())
     del params["backbone"]
     apply = jax.jit(functools.partial(network.apply, method="encode"))
-    return lambda maps, rig: np.concatenate(apply({"params": params}, maps, rig), axis=None)
+    return lambda maps, rig: np.concatenate(apply({"params": params}, maps, rig).planes, axis=None)
 
 
 def random_maps(cameras):
@@ -68,14 +68,16 @@ def test_the_order_of_cameras_does_not_matter(recipe, frame, encode):
     assert not np.allclose(encode(maps, shuffled), wanted, atol=1e-2)
 
 
-def test_a_voxels_feature_is_that_of_its_centre(recipe):
+def test_a_voxels_feature_is_that_of_its_centre(recipe, frame):
     network, rng = Pop3D(recipe.model, tiny.WIDTH), np.random.default_rng(0)
     constants = {"language_mean": np.zeros(tiny.WIDTH), "language_scale": np.ones(())}
     model = network.bind({"params": constants})
     planes = [jax.device_put(rng.random((*plane.shape, 2))) for plane in recipe.model.planes]
     centres = geometry.voxel_centres(recipe.model.grid.shape).reshape(-1, 3)
-    wanted = model.voxel_features(planes).reshape(-1, 2)
-    np.testing.assert_allclose(model.point_features(planes, centres), wanted, atol=1e-6)
+    scene = Scene(planes, jax.device_put(rng.random((6, 4, 8, 2))), frame.image_from_ego)
+    wanted = model.voxel_features(scene).reshape(-1, 2)
+    np.testing.assert_allclose(model.point_features(scene, centres), wanted, atol=1e-5)
+    np.testing.assert_allclose(model.voxel_features(scene, np.array([7, 99])), wanted[7:100:92])
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,65 @@
+"""Scores a model beside the controls that show whether it really uses its images.
+
+    python benchmarks/sample_scores.py MODEL --data NUSCENES --retrieval CSV
+
+The validation split must hold at least two drives.
+"""
+
+import argparse
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+from data_pipeline import retrieval
+from data_pipeline.dataset import Split
+from data_pipeline.frame import Frame
+from data_pipeline.targets import occupancy
+from pop3d_jax import pop3d
+
+
+def with_another_drives_images(split: Split) -> Split:
+    """Keeps each frame's calibration, LiDAR and labels."""
+
+    def swapped(index: int, frame: Frame) -> Frame:
+        others = [other for other in split if other.scene != frame.scene]
+        donors = others[index % len(others)].cameras
+        cameras = tuple(
+            dataclasses.replace(own, image=donor.image)
+            for own, donor in zip(frame.cameras, donors, strict=True)
+        )
+        return dataclasses.replace(frame, cameras=cameras)
+
+    return Split(split.name, tuple(swapped(index, frame) for index, frame in enumerate(split)))
+
+
+def best_fixed_grid_iou(train: Split, val: Split) -> float:
+    """How often each voxel was occupied in training, at the threshold that suits `val` best."""
+
+    def counts(split: Split) -> np.ndarray:
+        return sum(np.array(occupancy.ground_truth(f.require_lidar().read()), int) for f in split)
+
+    occupied, observed = counts(train)
+    frequency = occupied / np.maximum(observed, 1)
+    occupied, observed = counts(val)
+    grids = [frequency >= threshold for threshold in np.linspace(0, 1, 101)]
+    return 100 * max(occupied[g].sum() / (observed[g].sum() + occupied[~g].sum()) for g in grids)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--retrieval", type=Path, required=True)
+    options = parser.parse_args()
+
+    train, val = pop3d.open_dataset(options.data).training_splits()
+    model, queries = pop3d.load(options.model), retrieval.read(options.retrieval)
+    print(f"Its own images. {pop3d.evaluate(model, val, queries)}\n")
+    swapped = pop3d.evaluate(model, with_another_drives_images(val), queries)
+    print(f"Another drive's images. {swapped}\n")
+    print(f"Best fixed grid: occupancy_iou {best_fixed_grid_iou(train, val):.1f}")
+
+
+if __name__ == "__main__":
+    main()
