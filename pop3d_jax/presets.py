@@ -61,5 +61,7 @@ def _override(config: ConfigDict, key: str, value: Any) -> None:
             value = ast.literal_eval(value.capitalize() if isinstance(current, bool) else value)
         except (ValueError, SyntaxError) as error:
             raise InputError(f"Cannot read {value!r} for {key}, which is {current!r}.") from error
+    elif isinstance(value, str) and value.startswith("~/"):  # A shell leaves it alone after "=".
+        value = str(Path(value).expanduser())
     with group.ignore_type():  # `parse` checks types, with better messages.
         group[name] = value

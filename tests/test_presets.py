@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import pytest
 from flax import traverse_util
@@ -31,11 +32,12 @@ def test_overrides_are_read_as_the_type_of_their_key():
         "augmentation.mirror": "false",
         "model.backbone.image_size": "28,56",
         "data.val_split": "2024",
+        "data.prepared": "~/shards",
     }
     recipe = pop3d.load_recipe("cpu", overrides)
     assert (recipe.steps, recipe.optimiser.learning_rate) == (1000, 1e-3)
     assert (recipe.augmentation.mirror, recipe.model.backbone.image_size) == (False, (28, 56))
-    assert recipe.data.val_split == "2024"
+    assert (recipe.data.val_split, recipe.data.prepared) == ("2024", str(Path.home() / "shards"))
 
 
 def test_a_preset_file_beside_a_configs_folder_of_the_users(tmp_path, monkeypatch):

@@ -1,9 +1,10 @@
 """The `pop3d` command."""
 
+import contextlib
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tqdm.contrib.logging import logging_redirect_tqdm
 
@@ -16,12 +17,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     _quieten_libraries()
     from pop3d_jax.cli import commands  # Importing JAX takes seconds, which --help can skip.
 
-    loggers = [logging.getLogger(name) for name in ("pop3d_jax", "data_pipeline")]
-    for logger in loggers:
-        logger.setLevel(logging.INFO)
-        logger.propagate = False
     try:
-        with logging_redirect_tqdm(loggers):
+        with _logging_to_terminal():
             commands.COMMANDS[options.command](options)
     except (InputError, OSError) as error:
         print(f"pop3d {options.command}: {error}", file=sys.stderr)
@@ -29,10 +26,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted. Preparing and training resume when run again.", file=sys.stderr)
         return 130
+    return 0
+
+
+@contextlib.contextmanager
+def _logging_to_terminal() -> Iterator[None]:
+    """Prints this project's messages once each, above any progress bar."""
+    loggers = [logging.getLogger(name) for name in ("pop3d_jax", "data_pipeline")]
+    for logger in loggers:
+        logger.setLevel(logging.INFO)
+        logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    try:
+        with logging_redirect_tqdm(loggers):
+            yield
     finally:
         for logger in loggers:
-            logger.propagate = True
-    return 0
+            logger.handlers, logger.propagate = [], True
 
 
 def _quieten_libraries() -> None:

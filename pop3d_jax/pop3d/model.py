@@ -37,11 +37,11 @@ class Model:
     def load(cls, folder: str | Path) -> "Model":
         """Opens an exported model, or the newest checkpoint of a run."""
         folder = Path(folder)
-        if (folder / MODEL_FILE).is_file():
-            description, weights = Description.read(folder / MODEL_FILE), folder / "params"
-        elif (folder / RUN_FILE).is_file():
+        if (folder / RUN_FILE).is_file():
             description = Description.read(folder / RUN_FILE)
             weights = checkpoints.latest_params(folder)
+        elif (folder / MODEL_FILE).is_file():
+            description, weights = Description.read(folder / MODEL_FILE), folder / "params"
         else:
             raise InputError(f"{folder} is neither an exported model nor a run folder.")
         abstract = Pop3D(description.recipe.model, description.features).abstract_params()

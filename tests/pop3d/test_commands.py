@@ -170,6 +170,15 @@ def test_the_sweep_itself_scores_100_and_less_when_shifted(run, frame):
     assert evaluation.occupancy_confusion(shifted)[1, 1] < 0.8 * hits
 
 
+def test_a_partial_download_is_reported_and_counted(run, street_folder, tmp_path, capsys):
+    data = shutil.copytree(street_folder, tmp_path / "data")
+    pop3d.open_dataset(data).split("val")[0].cameras[0].image.unlink()
+    succeeds("evaluate", run, "--data", data, "--out", tmp_path / "scores.json")
+    message = "5 keyframes, 1 more left out (1 with no file for CAM_FRONT)"
+    assert capsys.readouterr().err.count(message) == 1
+    assert json.loads((tmp_path / "scores.json").read_text())["frames_left_out"] == 1
+
+
 def test_a_newer_format_and_a_wrong_folder_are_refused(run, tmp_path, error_of):
     assert "neither an exported model" in error_of("export", tmp_path, "--out", tmp_path / "m")
     stored = json.loads((run / "run.json").read_text()) | {"format_version": 99}

@@ -101,26 +101,32 @@ def test_augmentation_keeps_points_on_their_pixels(teacher_folder, frame, keyfra
 
 
 @pytest.mark.slow
-def test_gradients_reach_every_trained_part_of_a_deformable_backbone(
-    teacher_folder, frame, keyframe
-):
-    changes = {
-        "data.cache_backbone": False,
-        "model.backbone.frozen": False,
-        "model.backbone.deformable_stages": (4,),
-        "model.encoder.levels": 4,
-        "augmentation.distort_images": True,
-    }
-    recipe = pop3d.load_recipe("cpu", tiny.overrides(teacher_folder) | changes)
+def test_the_papers_loss_reaches_the_deformable_backbone(teacher_folder, frame, tmp_path):
+    recipe = pop3d.load_recipe("paper", tiny.overrides(teacher_folder))
     network, key = Pop3D(recipe.model, tiny.WIDTH), jax.random.key(0)
+    builder = keyframes.KeyframeBuilder(Teacher(recipe.teacher), recipe.data.storage)
+    keyframe = builder.prepare(tmp_path, [frame])[0]
     example = examples.make_example(recipe, keyframe, (), np.random.default_rng(0))
     np.testing.assert_array_equal(example.images, resize_images(frame.read_images(), (32, 64)))
+    assert (example.voxels >= 0).sum() == 16 * 12 * 3
+
     params = network.fresh_params(key) | {"backbone": backbone.load_weights(recipe.model.backbone)}
     loss = functools.partial(objective.loss, recipe, network)
     gradients, _ = jax.jit(jax.grad(loss, has_aux=True))(params, example, key)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
     last_block = gradients["backbone"]["network"]["layer4_1"]
     assert np.any(last_block["conv2"]["conv_offset"]["kernel"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", ["base", "paper"])
+def test_the_full_size_gradient_lowers_for_accelerators(preset, keyframe):
+    recipe = pop3d.load_recipe(preset)
+    network = Pop3D(recipe.model, tiny.WIDTH)
+    example = examples.make_example(recipe, keyframe, (), np.random.default_rng(0))
+    gradient = jax.jit(jax.grad(functools.partial(objective.loss, recipe, network), has_aux=True))
+    traced = gradient.trace(network.abstract_params(), example, jax.random.key(0))
+    assert "stablehlo.convolution" in traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
 
 
 def test_lovasz_of_certain_predictions_is_one_minus_the_mean_iou():
