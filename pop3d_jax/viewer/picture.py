@@ -44,13 +44,12 @@ def draw(
 
 
 def _paste_cameras(page: Image.Image, cameras: Sequence[Camera]) -> None:
-    """Two to a row, from front to back, with the one that looks further left on the left."""
+    """The front half of the rig in one column and the rear in another, each from left to right."""
     forward, left, _ = np.array([camera.ego_from_camera[:3, 2] for camera in cameras]).T
-    order = np.argsort(-forward)
-    rows = [sorted(order[i : i + 2], key=lambda c: -left[c]) for i in range(0, len(order), 2)]
-    cell = (_CAMERAS_WIDTH // len(rows[0]), _HEIGHT // len(rows))
-    for row, members in enumerate(rows):
-        for column, index in enumerate(members):
+    columns = np.array_split(np.argsort(-forward), min(len(cameras), 2))
+    cell = (_CAMERAS_WIDTH // len(columns), _HEIGHT // len(columns[0]))
+    for column, members in enumerate(columns):
+        for row, index in enumerate(members[np.argsort(-left[members])]):
             tile = ImageOps.contain(cameras[index].read(), (cell[0] - 4, cell[1] - 4))
             ImageDraw.Draw(tile).text(
                 (6, 4), cameras[index].name, _PAPER, _font(14), stroke_width=2, stroke_fill=_INK
