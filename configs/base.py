@@ -26,15 +26,18 @@ def get_config() -> ConfigDict:
     config.data = {
         "train_split": "train",
         "val_split": "val",
+        "share_of_scenes": 1.0,
         "validation_frames": 100,
         "prepared": "",
         "storage": {"form": "maps", "rank": 64},
+        "written_features": "",
         "cache_backbone": False,
     }
     config.teacher = dataclasses.asdict(TeacherSpec())
     config.queries = dataclasses.asdict(QuerySpec())
     config.targets = {
         "occupancy": "carved",
+        "occupancy_rows": 65_536,
         "language_rows": 16_384,
         "language_weight": 1.0,
         "standardise": True,
@@ -53,6 +56,7 @@ def get_config() -> ConfigDict:
             "name": "dinov2-small",
             "weights": "facebook/dinov2-small",
             "image_size": (448, 784),
+            "resampling": "bicubic",
             "frozen": False,
             "deformable_stages": (),
             "caffe": False,
@@ -73,5 +77,7 @@ def get_config() -> ConfigDict:
         "language_head": {"hidden": 1024, "blocks": 1},
         "image_shortcut": True,
         "fade_at_boundary": False,
+        "precision": "auto",
+        "rematerialise": True,
     }
     return config

@@ -20,6 +20,8 @@ def get_config() -> ConfigDict:
             "optimiser.warmup_steps": 30,
             "data.validation_frames": 4,
             "data.cache_backbone": True,
+            "targets.occupancy_rows": 32_768,
+            "model.rematerialise": False,
             "targets.language_rows": 2_048,
             "model.backbone.image_size": (336, 588),
             "model.backbone.frozen": True,

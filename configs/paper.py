@@ -3,7 +3,8 @@
     python -m pop3d_jax.train --config paper --data NUSCENES --workdir runs/paper \
         --config.model.backbone.weights=PATH/r101_dcn_fcos3d_pretrain.pth
 
-It has not been trained here. Its targets come from CLIP, where the paper's come from MaskCLIP+.
+It has not been trained here. Its targets come from CLIP. For the paper's own, add
+--config.teacher.maskclip_plus=FILE. docs/paper.md has the details.
 """
 
 import dataclasses
@@ -12,6 +13,7 @@ from ml_collections import ConfigDict
 
 from data_pipeline.targets.occupancy import PAPER_GRID
 from pop3d_jax import presets
+from pop3d_jax.pop3d import prompts
 
 
 def get_config() -> ConfigDict:
@@ -25,10 +27,13 @@ def get_config() -> ConfigDict:
             "data.storage.form": "rows",
             "teacher.name": "openai/clip-vit-base-patch16",
             "teacher.smoother": "",
-            "teacher.image_size": (896, 1600),
+            "teacher.image_size": (1024, 1820),
+            "queries.templates": prompts.read("paper").templates,
+            "queries.score": "dot",
             "targets": {
                 "occupancy": "clamped",
-                "language_rows": 65_536,  # More than any nuScenes keyframe has.
+                "occupancy_rows": 80_000,  # The whole grid.
+                "language_rows": 32_768,  # A nuScenes keyframe has about 22,000.
                 "language_weight": 1.0,
                 "standardise": False,
             },
@@ -39,6 +44,7 @@ def get_config() -> ConfigDict:
                     "name": "resnet101",
                     "weights": "r101_dcn_fcos3d_pretrain.pth",
                     "image_size": (900, 1600),
+                    "resampling": "area",
                     "frozen": False,
                     "deformable_stages": (3, 4),
                     "caffe": True,
@@ -59,6 +65,8 @@ def get_config() -> ConfigDict:
                 "language_head": {"hidden": 1024, "blocks": 1},
                 "image_shortcut": False,
                 "fade_at_boundary": True,
+                "precision": "auto",
+                "rematerialise": True,
             },
         },
     )

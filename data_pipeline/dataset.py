@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import overload
 
@@ -30,6 +30,11 @@ class Split(Sequence[Frame]):
     frames: tuple[Frame, ...]
     left_out: tuple[LeftOut, ...] = ()
 
+    @classmethod
+    def of(cls, name: str, found: Collection[Frame | LeftOut]) -> "Split":
+        frames = tuple(frame for frame in found if isinstance(frame, Frame))
+        return cls(name, frames, tuple(frame for frame in found if isinstance(frame, LeftOut)))
+
     @overload
     def __getitem__(self, index: int) -> Frame: ...
     @overload
@@ -44,6 +49,13 @@ class Split(Sequence[Frame]):
 
     def __len__(self) -> int:
         return len(self.frames)
+
+    def share_of_scenes(self, share: float) -> "Split":
+        """The frames of that share of the scenes, spread evenly over their sorted names."""
+        scenes = sorted({frame.scene for frame in self})
+        count = max(round(share * len(scenes)), 1)
+        kept = {scenes[index * len(scenes) // count] for index in range(count)}
+        return dataclasses.replace(self, frames=tuple(f for f in self if f.scene in kept))
 
     def summary(self) -> str:
         """How many keyframes there are, how many were left out, and why."""

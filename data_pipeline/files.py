@@ -1,4 +1,4 @@
-"""Writing so that an interruption leaves either the whole result or nothing."""
+"""Writes files whole or not at all, and reads them with errors that name them."""
 
 import contextlib
 import json
@@ -7,6 +7,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from data_pipeline.errors import InputError
 
@@ -26,6 +28,13 @@ def atomically(path: Path) -> Iterator[Path]:
 def write_json(path: Path, content: Any) -> None:
     with atomically(path) as scratch:
         scratch.write_text(json.dumps(content, indent=2) + "\n")
+
+
+def read_array(path: Path) -> np.ndarray:
+    try:
+        return np.asarray(np.load(path, allow_pickle=False))
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"Cannot read {path}: {error}") from error
 
 
 def read_versioned_json(path: Path, version: int) -> dict[str, Any]:

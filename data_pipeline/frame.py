@@ -6,14 +6,17 @@ import io
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 import numpy as np
-from jaxtyping import Bool, Float, Int, UInt8
+from jaxtyping import Bool, Float, Int, Real, UInt8
 from PIL import Image
 
 from data_pipeline import geometry
 from data_pipeline.errors import InputError
 from data_pipeline.geometry import Transform, VoxelGrid
+
+Resampling: TypeAlias = Literal["bicubic", "bilinear", "area"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -52,26 +55,48 @@ class Camera:
             )
         return image
 
+    def read_encoded(self) -> bytes:
+        """The file's bytes, once they are known to decode."""
+        self.read()
+        return self.image.read_bytes()
+
 
 def decode_image(encoded: bytes) -> Image.Image:
-    return Image.open(io.BytesIO(encoded)).convert("RGB")
+    image = Image.open(io.BytesIO(encoded))
+    image.load()
+    return image if image.mode == "RGB" else image.convert("RGB")  # Converting always copies.
 
 
 def resize_images(
-    images: Iterable[Image.Image], size: tuple[int, int]
-) -> UInt8[np.ndarray, "n h w 3"]:
-    """Stacks images at one height and width."""
-    return np.array([image.resize(size[::-1], Image.Resampling.BICUBIC) for image in images])
+    images: Iterable[Image.Image], size: tuple[int, int], method: Resampling = "bicubic"
+) -> Real[np.ndarray, "n h w 3"]:
+    """Stacks images at one height and width, as uint8. Averages of areas stay unrounded."""
+
+    def resize(image: Image.Image) -> Real[np.ndarray, "h w 3"]:
+        if image.size == size[::-1]:
+            return np.asarray(image)
+        if method != "area":
+            return np.asarray(image.resize(size[::-1], Image.Resampling[method.upper()]))
+        bands = (
+            band.convert("F").resize(size[::-1], Image.Resampling.BOX) for band in image.split()
+        )
+        return np.dstack([np.asarray(band) for band in bands])
+
+    return np.stack([resize(image) for image in images])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Lidar:
-    """One sweep: a headerless file of `columns` float32 values a point, x, y and z first."""
+    """One sweep: a headerless file of `columns` float32 values a point, x, y and z first.
+
+    `track` is where the sensor was in the world at every keyframe of the scene, in time order.
+    """
 
     points: Path
     ego_from_lidar: Transform
     columns: int = 5
     labels: Path | None = None
+    track: Float[np.ndarray, "keyframes 3"] | None = None
 
     def read(self) -> Float[np.ndarray, "points 3"]:
         """Points in the LiDAR frame, in file order. Invalid returns stay, as NaN."""
@@ -84,11 +109,17 @@ class Lidar:
         points = np.frombuffer(raw, "<f4").reshape(-1, self.columns)[:, :3].astype(np.float64)
         return np.where(np.isfinite(points).all(axis=1, keepdims=True), points, np.nan)
 
+    def require_labels(self) -> Path:
+        if self.labels is None:
+            raise InputError(
+                f"{self.points} has no point labels. For nuScenes, unpack nuScenes-lidarseg into "
+                "the same folder."
+            )
+        return self.labels
+
     def read_labels(self) -> UInt8[np.ndarray, "points"]:
         """The dataset's class index of each point."""
-        if self.labels is None:
-            raise InputError(f"{self.points} has no point labels.")
-        labels = np.fromfile(self.labels, np.uint8)
+        labels = np.fromfile(self.require_labels(), np.uint8)
         if len(labels) != (count := len(self.read())):
             raise InputError(f"{self.labels} holds {len(labels)} labels for {count} points.")
         return labels
@@ -143,7 +174,7 @@ class Frame:
         lidar = self.require_lidar()
         return geometry.transform(lidar.ego_from_lidar, lidar.read())
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, *more_files: Path) -> str:
         """Changes with the calibration or the sensor files, but not when the data is moved.
 
         A file enters by its size and its last 4 KiB: reading all of nuScenes would take hours.
@@ -153,7 +184,7 @@ class Frame:
         for matrix in (lidar.ego_from_lidar, *(camera.pixel_from_ego for camera in self.cameras)):
             # Rounded, because the last bits differ between machines. Adding 0 turns -0 into 0.
             digest.update((matrix.round(4) + 0.0).tobytes())
-        for path in (lidar.points, *(camera.image for camera in self.cameras)):
+        for path in (lidar.points, *(camera.image for camera in self.cameras), *more_files):
             with path.open("rb") as file:
                 size = file.seek(0, os.SEEK_END)
                 file.seek(max(size - 4096, 0))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 from scipy.spatial.transform import Rotation
 
 from data_pipeline.errors import InputError
@@ -30,7 +30,9 @@ def pose(quaternion_wxyz: Sequence[float], translation: Sequence[float]) -> Tran
 
 def transform(target_from_source: Float[np.ndarray, "rows 4"], points: Points) -> Points:
     """Applies a 4×4 transform, or a 3×4 projection without its division by depth."""
-    return points @ target_from_source[:3, :3].T + target_from_source[:3, 3]
+    # With the coordinates as rows, NumPy's inner loops are long, here and in what follows.
+    rows = target_from_source[:3, :3] @ points.reshape(-1, 3).T + target_from_source[:3, 3:]
+    return np.moveaxis(rows.reshape(3, *points.shape[:-1]), 0, -1)
 
 
 def project(
@@ -108,33 +110,36 @@ def voxelise(shape: Sequence[int], coordinates: Points) -> Bool[np.ndarray, "x y
     return marked[:-1].reshape(shape)
 
 
-def look_up(marked: Bool[np.ndarray, "x y z"], coordinates: Points) -> Bool[np.ndarray, "*points"]:
-    """The value of the voxel at each grid coordinate; False outside the grid."""
-    return np.append(marked, False)[flat_index(marked.shape, coordinates)]
+def look_up(
+    values: Shaped[np.ndarray, "x y z"], coordinates: Points, outside: int = False
+) -> Shaped[np.ndarray, "*points"]:
+    """The value of the voxel at each grid coordinate."""
+    return np.append(values, outside)[flat_index(values.shape, coordinates)]
 
 
-def march(
-    origin: Float[np.ndarray, "3"],
-    directions: Float[np.ndarray, "rays 3"],
-    lengths: Float[np.ndarray, "rays"],
-    step: float,
-) -> tuple[Int[np.ndarray, "samples"], Float[np.ndarray, "samples 3"]]:
-    """Points at every `step` from the origin along unit rays, and the ray that each lies on."""
-    counts = np.ceil(np.maximum(lengths, 0) / step).astype(int)
-    ray = np.repeat(np.arange(len(counts)), counts)
-    distance = step * (np.arange(len(ray)) - (np.cumsum(counts) - counts)[ray])
-    return ray, origin + distance[:, None] * directions[ray]
+def majority(
+    shape: Sequence[int], coordinates: Points, labels: Int[np.ndarray, "*points"], default: int
+) -> Int[np.ndarray, "x y z"]:
+    """The commonest label among each voxel's grid coordinates. The lowest wins a tie."""
+    kinds = labels.max(initial=0) + 1
+    pairs, votes = np.unique(flat_index(shape, coordinates) * kinds + labels, return_counts=True)
+    voxel, label = np.divmod(pairs[np.argsort(-votes, kind="stable")], kinds)
+    voxel, first = np.unique(voxel, return_index=True)
+    winners = np.full(np.prod(shape) + 1, default)  # The spare entry takes index -1.
+    winners[voxel] = label[first]
+    return winners[:-1].reshape(shape)
 
 
-def resample_occupancy(
-    occupied: Bool[np.ndarray, "x y z"], target_from_source: Transform, shape: Sequence[int]
-) -> Bool[np.ndarray, "tx ty tz"]:
-    """Moves occupancy to another grid, given the transform between their grid coordinates.
+def resample(
+    labels: Int[np.ndarray, "x y z"], target_from_source: Transform, shape: Sequence[int], free: int
+) -> Int[np.ndarray, "tx ty tz"]:
+    """Moves labels to another grid, given the transform between their grid coordinates.
 
-    A target voxel is occupied if the source is occupied at its centre, or if it holds the
-    centre of an occupied source voxel. So neither a finer nor a coarser source leaves holes.
+    A target voxel takes the commonest label of the occupied source voxels whose centres it holds,
+    or else the label at its own centre. So neither a finer nor a coarser source leaves holes.
     """
-    at_centre = look_up(
-        occupied, transform(np.linalg.inv(target_from_source), voxel_centres(shape))
-    )
-    return at_centre | voxelise(shape, transform(target_from_source, np.argwhere(occupied) + 0.5))
+    occupied = labels != free
+    centres = transform(target_from_source, np.argwhere(occupied) + 0.5)
+    held = majority(shape, centres, labels[occupied].astype(int), free)
+    probes = transform(np.linalg.inv(target_from_source), voxel_centres(shape))
+    return np.where(held != free, held, look_up(labels, probes, free))

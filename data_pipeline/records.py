@@ -16,11 +16,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
-import tensorflow_datasets as tfds
-from array_record.python.array_record_module import ArrayRecordWriter
+from etils import epy
 from tqdm import tqdm
 
 from data_pipeline import files
+
+with epy.lazy_imports():  # Predicting needs neither.
+    import tensorflow_datasets as tfds
+    from array_record.python import array_record_module
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +35,7 @@ Example: TypeAlias = dict[str, Any]
 Item = TypeVar("Item")
 
 
-def tensor(dtype: type, *shape: int | None) -> tfds.features.Tensor:
+def tensor(dtype: type, *shape: int | None) -> "tfds.features.Tensor":
     """A tensor stored as raw bytes. TFDS's default encoding would round float64 to float32."""
     return tfds.features.Tensor(shape=shape, dtype=dtype, encoding="bytes")
 
@@ -59,7 +62,7 @@ class Builder(abc.ABC, Generic[Item]):
     """Turns items into stored examples, one each."""
 
     name: ClassVar[str]
-    features: tfds.features.FeaturesDict
+    features: "tfds.features.FeaturesDict"
     settings: dict[str, Any]  # Everything besides the item that determines its example.
 
     @abc.abstractmethod
@@ -112,14 +115,15 @@ class Builder(abc.ABC, Generic[Item]):
             version=f"{FORMAT_VERSION}.0.0",
             check_data=False,  # The check needs TensorFlow.
         )
-        files.write_json(
-            part / "keys.json", list(items_by_key)
-        )  # Last: it marks the part finished.
+        # Last, because it marks the part finished.
+        files.write_json(part / "keys.json", list(items_by_key))
 
     def _write_shard(self, path: Path, examples: Iterable[Example], progress: tqdm) -> None:
         with files.atomically(path) as scratch:
             # Grain needs groups of one record. JPEGs and quantised features do not compress.
-            writer = ArrayRecordWriter(str(scratch), "group_size:1,uncompressed")
+            writer = array_record_module.ArrayRecordWriter(
+                str(scratch), "group_size:1,uncompressed"
+            )
             try:
                 for example in examples:
                     writer.write(self.features.serialize_example(example))

@@ -30,7 +30,8 @@ class Query:
 
     def read(self, points: int) -> tuple[Bool[np.ndarray, "points"], Int[np.ndarray, "visible"]]:
         """Which of the sweep's `points` answer the query, and the indices of the visible ones."""
-        relevant, visible = _load(self.annotation), _load(self.matching_points)
+        relevant = files.read_array(self.annotation).ravel()
+        visible = files.read_array(self.matching_points).ravel()
         if len(relevant) != points or not np.isin(relevant, (0, 1)).all():
             raise InputError(
                 f"{self.annotation} must hold a 0 or 1 for each of the {points} points of frame "
@@ -98,10 +99,3 @@ def write_from_boxes(path: Path, split: Split, categories: Mapping[str, str]) ->
 def _save(path: Path, array: np.ndarray) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     np.save(path, array)
-
-
-def _load(path: Path) -> np.ndarray:
-    try:
-        return np.load(path, allow_pickle=False).ravel()
-    except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"Cannot read {path}: {error}") from error

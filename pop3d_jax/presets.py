@@ -44,8 +44,7 @@ def parse(kind: type[Recipe], config: ConfigDict | Mapping[str, Any]) -> Recipe:
     try:
         return pydantic.TypeAdapter(kind).validate_python(values, extra="forbid")
     except pydantic.ValidationError as error:
-        faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()]
-        raise InputError(f"The config is invalid. {'; '.join(faults)}") from error
+        raise InputError.of("The config is invalid.", error) from error
 
 
 def _override(config: ConfigDict, key: str, value: Any) -> None:

@@ -1,7 +1,9 @@
 """Every decision about devices. Examples are split along one axis; weights are replicated."""
 
+import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
@@ -51,6 +53,21 @@ def one_example_per_device(
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
 
     return run
+
+
+def on_each_device(weights: Tree) -> list[Tree]:
+    return [jax.device_put(weights, device) for device in jax.local_devices()]
+
+
+def share_out(
+    function: Callable[[Any, Any], Tree], workers: Sequence[Any], items: Sequence[Any]
+) -> Iterator[Tree]:
+    """Yields `function(worker, item)` for every item, in order, with one thread for each worker.
+
+    Nothing is padded or repeated, so the results do not depend on the number of workers.
+    """
+    with ThreadPoolExecutor(len(workers)) as pool:
+        yield from pool.map(function, itertools.cycle(workers), items)
 
 
 def mean_over_devices(function: Callable[[Any, Any], Tree], mesh: Mesh) -> Callable[..., Tree]:

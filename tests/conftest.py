@@ -4,6 +4,7 @@ from pathlib import Path
 
 # Before any import: no test may look for a cloud, and sharding needs more than one device.
 os.environ |= {"NO_GCE_CHECK": "true", "GCSFS_NO_TELEMETRY": "1", "TRANSFORMERS_VERBOSITY": "error"}
+os.environ.setdefault("POP3D_CACHE", str(Path(__file__).parents[1] / ".cache"))
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "float32")
 

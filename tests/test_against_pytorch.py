@@ -6,9 +6,11 @@ import pytest
 
 from data_pipeline.frame import resize_images
 from data_pipeline.sources import open_dataset, street
+from data_pipeline.targets import language
 from pop3d_jax.backbones import backbone, torch_file
 from pop3d_jax.backbones.pretrained import Checkpoint
-from pop3d_jax.teachers import Teacher, TeacherSpec, TextEncoder
+from pop3d_jax.pop3d import prompts
+from pop3d_jax.teachers import Teacher, TeacherSpec, TextEncoder, image_teacher
 
 pytestmark = pytest.mark.slow
 
@@ -79,3 +81,18 @@ def test_both_formats_of_torch_save(expected, tmp_path):
         assert tensors.keys() == wanted.keys()
         for name, tensor in tensors.items():
             np.testing.assert_array_equal(tensor.astype(np.float64), wanted[name], strict=True)
+    text = prompts.read_embeddings(tmp_path / "text.pth")  # Car, noise, vegetation and adult.
+    assert (text.numbers.tolist(), text.embeddings[:, 1].tolist()) == ([4, 16, 7], [4, 6, 7])
+    assert torch_file.read(tmp_path / "stream.pth")["ious"].shape == (3, 2)
+
+
+def test_maskclip_plus_on_a_random_checkpoint(expected, street_image, tmp_path):
+    wanted, size = expected("maskclip_plus"), (60, 228)
+    spec = TeacherSpec("clip", "", image_size=size, maskclip_plus=str(tmp_path / "plus.pth"))
+    maps = image_teacher(spec)([street_image])
+    assert_close(maps, wanted["maps"])
+    pixels = np.random.default_rng(0).uniform(0, (199, 44), (500, 2))
+    pairs = language.Pairs(np.arange(500), np.zeros(500, int), pixels / (200, 45))
+    columns, rows = pixels.round().astype(int).T
+    read = language.read_pixels(maps, pairs, np.array([[45, 200]]), size)
+    assert_close(read, wanted["pixels"][rows, columns])

@@ -7,10 +7,7 @@ from data_pipeline import geometry
 from data_pipeline.targets import language
 from pop3d_jax.ops import projection, sampling
 from pop3d_jax.ops.convolution import convolve
-from pop3d_jax.ops.deformable_attention import deformable_attention, deformable_attention_reference
 from pop3d_jax.ops.deformable_conv import deformable_conv
-
-SHAPES = ((5, 7), (3, 2))
 
 
 def normal(seed, *shape):
@@ -21,34 +18,8 @@ def test_sampling_agrees_with_scipy_inside_and_outside():
     image, (y, x) = normal(0, 4, 6, 1), 2 + 3 * normal(1, 2, 200)
     wanted = map_coordinates(image[..., 0], [y, x], order=1, mode="grid-constant")
     np.testing.assert_allclose(
-        sampling.sample(jax.device_put(image), x, y)[:, 0], wanted, atol=1e-5
+        sampling.sample(image[None], x[None], y[None])[0, :, 0], wanted, atol=1e-5
     )
-
-
-def attention_inputs():
-    return normal(0, 2, 41, 3, 4), 0.5 + 0.4 * normal(1, 2, 6, 3, 2, 5, 2), normal(2, 2, 6, 3, 2, 5)
-
-
-def output_and_gradients(attention, inputs):
-    output, pull_back = jax.vjp(lambda v, *rest: attention(v, SHAPES, *rest), *inputs)
-    return output, *pull_back(normal(3, *output.shape))
-
-
-def test_attention_agrees_with_its_definition():
-    ours, wanted = (
-        jax.jit(output_and_gradients, static_argnums=0)(attention, attention_inputs())
-        for attention in (deformable_attention, deformable_attention_reference)
-    )
-    for actual, expected in zip(ours, wanted, strict=True):
-        np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4)
-
-
-@pytest.mark.parametrize("far", [-1e12, 2.0**32, 1e12])
-def test_locations_beyond_int32_read_zero(far):
-    values, locations, weights = attention_inputs()
-    inputs = values, np.full_like(locations, far), weights
-    results = jax.jit(output_and_gradients, static_argnums=0)(deformable_attention, inputs)
-    assert not any(np.any(result) for result in results)
 
 
 @pytest.mark.parametrize("stride", [1, 2])
@@ -64,13 +35,17 @@ def test_whole_offsets_make_a_shifted_convolution(stride):
     np.testing.assert_allclose(actual, wanted / 2, atol=1e-5)
 
 
-@pytest.mark.parametrize(("size", "stride"), [(1, 1), (3, 1), (3, 2)])
-def test_convolving_tap_by_tap_agrees_with_xla(size, stride):
+@pytest.mark.parametrize(("size", "stride", "dilation"), [(1, 2, 1), (3, 1, 2), (3, 2, 1)])
+def test_convolving_agrees_with_xla(size, stride, dilation):
     def run(convolution, images, kernel):
         layout = ("NHWC", "HWIO", "NHWC")
         output, pull_back = jax.vjp(
             lambda *x: convolution(
-                *x, (stride,) * 2, [(size // 2,) * 2] * 2, dimension_numbers=layout
+                *x,
+                (stride,) * 2,
+                [(size // 2,) * 2] * 2,
+                rhs_dilation=(dilation,) * 2,
+                dimension_numbers=layout,
             ),
             images,
             kernel,

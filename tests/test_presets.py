@@ -25,6 +25,15 @@ def test_paper_has_the_published_parameter_counts():
     assert (len(trained), sum(trained)) == (280, 64_299_008)
 
 
+def test_the_papers_ablations_are_overrides():
+    changes = {"model.language_head.blocks": "2", "targets.language_weight": "0.5"}
+    recipe = pop3d.load_recipe("paper_ablation", changes)
+    params = Pop3D(recipe.model, 512).abstract_params()
+    assert (recipe.model.backbone.padded_size, recipe.targets.language_weight) == ((480, 800), 0.5)
+    assert "mix_1" in params["language_head"] and "layer3_6" not in params["backbone"]["network"]
+    assert recipe.steps == 6 * (28_130 // 2 // 8)
+
+
 def test_overrides_are_read_as_the_type_of_their_key():
     overrides = {
         "steps": "1_000",
@@ -53,7 +62,7 @@ def test_a_preset_file_beside_a_configs_folder_of_the_users(tmp_path, monkeypatc
 @pytest.mark.parametrize(
     ("preset", "overrides", "message"),
     [
-        ("cpus", {}, "one of: base, cpu, demo, paper"),
+        ("cpus", {}, "one of: base, cpu, demo, paper, paper_ablation, tpvformer"),
         ("cpu", {"step": "3"}, "no key 'step'"),
         ("cpu", {"steps.x": "3"}, "no key 'steps.x'"),
         ("cpu", {"steps": "many"}, "Cannot read 'many'"),

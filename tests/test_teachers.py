@@ -45,13 +45,13 @@ def test_identity_follows_the_weights_not_their_place(teacher_folder, copy):
 
 
 def test_a_score_never_depends_on_other_queries(scorer):
-    alone = scorer.relevance(FEATURES, ["car"])
-    np.testing.assert_array_equal(scorer.relevance(FEATURES, ["bus", "car"])[:, 1:], alone)
-    np.testing.assert_array_equal(scorer.relevance(FEATURES, [" CAR "]), alone)
+    alone = scorer.over(FEATURES).relevance(["car"])
+    np.testing.assert_array_equal(scorer.over(FEATURES).relevance(["bus", "car"])[:, 1:], alone)
+    np.testing.assert_array_equal(scorer.over(FEATURES).relevance([" CAR "]), alone)
 
 
 def test_a_query_takes_its_best_phrase(scorer):
-    car, bus, either = scorer.relevance(FEATURES, ["car", "bus", "car | bus"]).T
+    car, bus, either = scorer.over(FEATURES).relevance(["car", "bus", "car | bus"]).T
     np.testing.assert_allclose(either, np.maximum(car, bus), rtol=1e-4)
 
 
@@ -62,8 +62,16 @@ def test_scores_are_a_softmax_against_the_background():
     features = np.float32([[5, 0, 0], [0, 1, 0], [0, 0, 0]])
     e = np.exp(2)
     wanted = [[e / (e + 2), 1 / 2], [1 / (e + 2), e / (e + 1)], [0, 0]]
-    np.testing.assert_allclose(scorer.relevance(features, ["car", "road"]), wanted, rtol=1e-6)
-    assert scorer.classify(features[:2], ["tree|road", "car"]).tolist() == [1, 0]
+    np.testing.assert_allclose(scorer.over(features).relevance(["car", "road"]), wanted, rtol=1e-6)
+    assert scorer.over(features[:2]).classify(["tree|road", "car"]).tolist() == [1, 0]
+
+
+def test_the_papers_score_is_the_plain_dot_product():
+    axes = {"a car": [3.0, 4.0], "the car": [3.0, 4.0], "a van": [1.0, 0.0], "the van": [0.0, 1.0]}
+    spec = QuerySpec(("a {}", "the {}"), score="dot")
+    scorer = QueryScorer(lambda texts: np.array([axes[text] for text in texts]), spec)
+    scores = scorer.over(np.float32([[10, 0], [0, -1]])).relevance(["car", "van"])
+    np.testing.assert_allclose(scores, [[6, 50**0.5], [-0.8, -(0.5**0.5)]], rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +79,7 @@ def test_scores_are_a_softmax_against_the_background():
 )
 def test_bad_queries(scorer, query, message):
     with pytest.raises(InputError, match=message):
-        scorer.relevance(FEATURES, [query])
+        scorer.over(FEATURES).relevance([query])
 
 
 @pytest.mark.parametrize("stand_in", ["PreTrainedTokenizerFast", "CLIPTokenizer"])
@@ -88,7 +96,7 @@ def test_missing_misshapen_and_truncated_weights_are_errors(copy, frame):
     del tensors["vision_model.post_layernorm.bias"]
     tensors["vision_model.head.mlp.fc1.bias"] = np.zeros(3, np.float32)
     safetensors.numpy.save_file(tensors, path)
-    with pytest.raises(InputError, match=r"fc1.bias gives shape \(3,\).*layernorm.bias is missing"):
+    with pytest.raises(InputError, match=r"Missing: .*layernorm.bias\nMisshapen: .*bias is \(3,\)"):
         teacher_at(copy)(frame.read_images())
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(InputError, match="Cannot read the weights"):

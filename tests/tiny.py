@@ -68,7 +68,8 @@ def write_resnet(path):
     for stage, (before, width) in enumerate(itertools.pairwise((64, 64, 128, 256, 512)), start=1):
         for name in ("0.conv1", "0.conv2", "1.conv1", "1.conv2"):
             shapes[f"layer{stage}.{name}"] = (width, before if name == "0.conv1" else width, 3, 3)
-        shapes[f"layer{stage}.0.downsample.0"] = (width, before, 1, 1)
+        if before != width:
+            shapes[f"layer{stage}.0.downsample.0"] = (width, before, 1, 1)
     rng, tensors = np.random.default_rng(0), {}
     for name, shape in shapes.items():
         tensors[f"{name}.weight"] = rng.standard_normal(shape, "f4") / math.prod(shape[1:]) ** 0.5

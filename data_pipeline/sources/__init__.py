@@ -5,7 +5,7 @@ from pathlib import Path
 
 from data_pipeline.dataset import Dataset
 from data_pipeline.errors import InputError
-from data_pipeline.sources import nuscenes
+from data_pipeline.sources import frame_list, nuscenes
 
 log = logging.getLogger(__name__)
 
@@ -17,13 +17,16 @@ def open_dataset(path: str | Path, *, need_lidar: bool = True) -> Dataset:
     prediction, a frame needs only its images.
     """
     root = Path(path).absolute()
-    if not nuscenes.table_folders(root):
+    if (root / frame_list.LISTING).is_file():
+        dataset = frame_list.read(root, need_lidar=need_lidar)
+    elif nuscenes.table_folders(root):
+        dataset = nuscenes.read(root, need_lidar=need_lidar)
+    else:
         raise InputError(
             f"Found no dataset at {root}. A nuScenes folder holds samples/ beside its tables, "
-            "such as v1.0-mini/sample.json."
+            f"such as v1.0-mini/sample.json. Any other needs a {frame_list.LISTING}."
         )
-    dataset = nuscenes.read(root, need_lidar=need_lidar)
     if not dataset.frames:
-        raise InputError(f"{root} has {dataset.frames.summary()}. Unpack samples/ into it.")
+        raise InputError(f"{root} has {dataset.frames.summary()}. Unpack its sensor files into it.")
     log.info("%s: %s.", root, dataset.frames.summary())
     return dataset

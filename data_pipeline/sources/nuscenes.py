@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+from jaxtyping import Float
 
 from data_pipeline import geometry
 from data_pipeline.dataset import Dataset, LeftOut, Split
@@ -52,10 +53,8 @@ def read(root: Path, *, need_lidar: bool = True) -> Dataset:
                 f"The tables in {release.folder} lack the token or field {error}. "
                 "Unpack them again, all from one release."
             ) from error
-    frames = tuple(frame for frame in found if isinstance(frame, Frame))
-    left_out = tuple(frame for frame in found if isinstance(frame, LeftOut))
     splits = official_splits([release.folder.name for release in releases])
-    return Dataset(root, Split("all", frames, left_out), splits, label_names)
+    return Dataset(root, Split.of("all", found), splits, label_names)
 
 
 def official_splits(releases: list[str]) -> dict[str, list[str]]:
@@ -91,13 +90,17 @@ class _Release:
             by_sample[row["sample_token"]][channel] = joined
 
         scenes = {token: row["name"] for token, row in self._table("scene").items()}
-        samples = self._table("sample").values()
-        for sample in sorted(samples, key=lambda s: (scenes[s["scene_token"]], s["timestamp"])):
-            token, scene = sample["token"], scenes[sample["scene_token"]]
-            if reason := self._what_is_missing(by_sample[token], need_lidar):
-                yield LeftOut(token, scene, reason)
-            else:
-                yield self._frame(token, scene, by_sample[token])
+        by_scene = collections.defaultdict(list)
+        for sample in sorted(self._table("sample").values(), key=lambda row: row["timestamp"]):
+            by_scene[scenes[sample["scene_token"]]].append(sample["token"])
+        for scene, tokens in sorted(by_scene.items()):
+            sweeps = [by_sample[token][LIDAR] for token in tokens if LIDAR in by_sample[token]]
+            track = np.array([self._world_from_sensor(sweep)[:3, 3] for sweep in sweeps])
+            for token in tokens:
+                if reason := self._what_is_missing(by_sample[token], need_lidar):
+                    yield LeftOut(token, scene, reason)
+                else:
+                    yield self._frame(token, scene, by_sample[token], track)
 
     def label_names(self) -> dict[int, str]:
         rows = self._table("category").values()
@@ -112,21 +115,22 @@ class _Release:
             return "none of their files in samples/"
         return f"no file for {', '.join(absent)}" if absent else None
 
-    def _frame(self, token: str, scene: str, channels: dict[str, Row]) -> Frame:
+    def _frame(
+        self, token: str, scene: str, channels: dict[str, Row], track: Float[np.ndarray, "sweeps 3"]
+    ) -> Frame:
         sweep = channels[LIDAR]
         world_from_ego = self._pose(sweep["ego_pose"])
         ego_from_world = np.linalg.inv(world_from_ego)
 
         def camera(name: str) -> Camera:
             row = channels[name]
-            # Through the world, because the vehicle moves between the sweep and the exposure.
-            world_from_camera = self._pose(row["ego_pose"]) @ self._pose(row["calibration"])
             return Camera(
                 name=name,
                 image=self.root / row["filename"],
                 size=(row["height"], row["width"]),
                 intrinsics=np.array(row["calibration"]["camera_intrinsic"], np.float64),
-                ego_from_camera=ego_from_world @ world_from_camera,
+                # Through the world, because the vehicle moves between the sweep and the exposure.
+                ego_from_camera=ego_from_world @ self._world_from_sensor(row),
             )
 
         return Frame(
@@ -136,6 +140,7 @@ class _Release:
                 points=self.root / sweep["filename"],
                 ego_from_lidar=self._pose(sweep["calibration"]),
                 labels=self._label_files.get(sweep["token"]),
+                track=track,
             ),
             scene=scene,
             timestamp_us=sweep["timestamp"],
@@ -168,6 +173,9 @@ class _Release:
         rows = self._table("lidarseg").values()
         paths = {row["sample_data_token"]: self.root / row["filename"] for row in rows}
         return {token: path for token, path in paths.items() if path.is_file()}
+
+    def _world_from_sensor(self, row: Row) -> Transform:
+        return self._pose(row["ego_pose"]) @ self._pose(row["calibration"])
 
     def _pose(self, row: Row) -> Transform:
         if not (np.isfinite(row["rotation"] + row["translation"]).all() and any(row["rotation"])):

@@ -1,7 +1,7 @@
 """Pairs LiDAR points with pixels, and stores a teacher's feature maps compactly."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -18,6 +18,8 @@ class Teacher(Protocol):
     """Turns images into dense features. `pop3d_jax.teachers.Teacher` is one."""
 
     batch_size: int  # How many images it runs at once.
+    image_size: tuple[int, int]  # What it resizes them to.
+    features: int
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -57,14 +59,42 @@ def pair(
 def read_maps(
     maps: Float[np.ndarray, "cameras rows cols d"], pairs: Pairs
 ) -> Float[np.ndarray, "pairs d"]:
-    """Bilinear samples at the paired pixels. Past the outer cell centres, the edge repeats."""
-    last = np.array([maps.shape[2], maps.shape[1]]) - 1
-    position = np.clip(pairs.uv * (last + 1) - 0.5, 0, last)
+    """Bilinear samples where the points project."""
+    return _bilinear(lambda x, y: maps[pairs.camera, y, x], pairs.uv, maps.shape[1:3])
+
+
+def read_pixels(
+    maps: Float[np.ndarray, "cameras rows cols d"],
+    pairs: Pairs,
+    image_sizes: Int[np.ndarray, "cameras 2"],
+    teacher_size: tuple[int, int],
+) -> Float[np.ndarray, "pairs d"]:
+    """The paper's reading: enlarge to `teacher_size`, resize to the image, take the nearest pixel.
+
+    Only the values that reach those pixels are computed.
+    """
+
+    def enlarged(x: Int[np.ndarray, "pairs"], y: Int[np.ndarray, "pairs"]) -> np.ndarray:
+        uv = (np.stack([x, y], axis=1) + 0.5) / teacher_size[::-1]
+        return read_maps(maps, pairs._replace(uv=uv))
+
+    extent = image_sizes[pairs.camera, ::-1]
+    return _bilinear(enlarged, (np.round(pairs.uv * extent) + 0.5) / extent, teacher_size)
+
+
+def _bilinear(
+    cell: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    uv: Float[np.ndarray, "pairs 2"],
+    size: Sequence[int],
+) -> Float[np.ndarray, "pairs d"]:
+    """Samples the map whose values are `cell(x, y)`. Past its outer centres, the edge repeats."""
+    last = np.array(size[::-1]) - 1
+    position = np.clip(uv * (last + 1) - 0.5, 0, last)
     x0, y0 = position.astype(int).T
     x1, y1 = np.minimum(position.astype(int) + 1, last).T
     right, down = (position % 1).astype(np.float32).T[..., None]
-    top = (1 - right) * maps[pairs.camera, y0, x0] + right * maps[pairs.camera, y0, x1]
-    bottom = (1 - right) * maps[pairs.camera, y1, x0] + right * maps[pairs.camera, y1, x1]
+    top = (1 - right) * cell(x0, y0) + right * cell(x1, y0)
+    bottom = (1 - right) * cell(x0, y1) + right * cell(x1, y1)
     return (1 - down) * top + down * bottom
 
 

@@ -6,13 +6,14 @@ Points and origins are in metres along the grid's axes. Points must be finite.
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
-from data_pipeline import geometry
+from data_pipeline import classes, geometry, rays
 from data_pipeline.geometry import VoxelGrid
 
 # The grid of the POP-3D paper, on which its occupancy is scored.
 PAPER_GRID = VoxelGrid((-51.2, -51.2, -5.0), (51.2, 51.2, 3.0), (100, 100, 8), "lidar")
+UNSCORED = 255
 
 
 class Occupancy(NamedTuple):
@@ -28,10 +29,10 @@ def carved(
     occupied = geometry.voxelise(grid.shape, ends)
     # Neighbouring rays cross the same voxels, so one for each half voxel is enough.
     cells = np.floor(2 * ends).astype(np.int64) @ np.array([1 << 40, 1 << 20, 1])
-    rays = ends[np.unique(cells, return_index=True)[1]] - start
-    lengths = np.maximum(np.linalg.norm(rays, axis=1), 1e-9)
+    spans = ends[np.unique(cells, return_index=True)[1]] - start
+    lengths = np.maximum(np.linalg.norm(spans, axis=1), 1e-9)
     reach = np.minimum(lengths, np.linalg.norm(grid.shape))
-    crossed = geometry.march(start, rays / lengths[:, None], reach, step=0.5)[1]
+    crossed = rays.march(start, spans / lengths[:, None], reach, step=0.5)
     return Occupancy(occupied, occupied | geometry.voxelise(grid.shape, crossed))
 
 
@@ -50,3 +51,23 @@ def ground_truth(points_in_lidar: Float[np.ndarray, "points 3"]) -> Occupancy:
         geometry.voxelise(grid.shape, grid.coordinates(points)),
         geometry.voxelise(grid.shape, grid.coordinates(samples)),
     )
+
+
+def clamped_classes(
+    grid: VoxelGrid, points: Float[np.ndarray, "points 3"], labels: Int[np.ndarray, "points"]
+) -> Int[np.ndarray, "x y z"]:
+    """`clamped` with the commonest class in each voxel: TPVFormer's training target."""
+    coordinates = grid.coordinates(grid.clamp(points))
+    return geometry.majority(grid.shape, coordinates, labels.astype(int), classes.FREE)
+
+
+def ground_truth_classes(
+    points_in_lidar: Float[np.ndarray, "points 3"], labels: Int[np.ndarray, "points"]
+) -> Int[np.ndarray, "x y z"]:
+    """`ground_truth` with the commonest class in each voxel, and `UNSCORED` where it is unknown."""
+    grid, inside = PAPER_GRID, PAPER_GRID.contains(points_in_lidar)
+    votes = np.where(labels == classes.OTHERS, UNSCORED, labels.astype(int))[inside]
+    voted = geometry.majority(
+        grid.shape, grid.coordinates(points_in_lidar[inside]), votes, classes.FREE
+    )
+    return np.where(ground_truth(points_in_lidar).observed, voted, UNSCORED)

@@ -2,16 +2,20 @@
 
 import dataclasses
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Real
+from PIL import Image
 from pydantic import PositiveInt
 
 from data_pipeline.errors import InputError
+from data_pipeline.frame import Resampling, resize_images
 from pop3d_jax.backbones import dinov2, pretrained, resnet
 
 IMAGENET_MEAN = np.array([123.675, 116.28, 103.53], np.float32)
@@ -24,6 +28,7 @@ class BackboneSpec:
     name: The architecture.
     weights: A Hugging Face name, a folder or a file.
     image_size: The height and width that every image is resized to.
+    resampling: How. At whole factors, "area" averages blocks of pixels exactly.
     frozen: Whether training leaves the whole backbone alone. A ResNet's stem, first stage and
         batch normalisation are never trained.
     deformable_stages: The ResNet stages, from 1 to 4, that use DCNv2.
@@ -35,6 +40,7 @@ class BackboneSpec:
     ]
     weights: str
     image_size: tuple[PositiveInt, PositiveInt]
+    resampling: Resampling = "bicubic"
     frozen: bool = False
     deformable_stages: tuple[Literal[1, 2, 3, 4], ...] = ()
     caffe: bool = False
@@ -54,6 +60,9 @@ class BackboneSpec:
         height, width = (pixels + -pixels % stride for pixels in self.image_size)
         return height, width
 
+    def resize(self, images: Iterable[Image.Image]) -> Real[np.ndarray, "images h w 3"]:
+        return resize_images(images, self.image_size, self.resampling)
+
     def trains(self, path: str) -> bool:
         """Whether training changes the parameter at this dotted path within `Backbone`."""
         fixed = self.is_resnet and re.search(r"^network\.(conv1|layer1_)|bn\d?\.", path)
@@ -62,19 +71,24 @@ class BackboneSpec:
 
 class Backbone(nn.Module):
     spec: BackboneSpec
+    dtype: DTypeLike = jnp.float32
+    remat: bool = False
 
     @nn.compact
     def __call__(self, images: Real[Array, "batch h w 3"]) -> list[Float[Array, "batch _ _ _"]]:
         """Maps that cover the padded image, finest first, from RGB values of 0 to 255."""
-        spec = self.spec
-        x = images.astype(jnp.float32) - IMAGENET_MEAN
-        x = x[..., ::-1] if spec.caffe else x / IMAGENET_STD
-        below, right = np.subtract(spec.padded_size, spec.image_size)
-        x = jnp.pad(x, ((0, 0), (0, below), (0, right), (0, 0)))
+        spec, x = self.spec, self.normalise(images)
         if spec.is_resnet:
-            depth = int(spec.name.removeprefix("resnet"))
-            return resnet.ResNet(depth, spec.deformable_stages, spec.caffe, name="network")(x)[1:]
-        return [dinov2.Dinov2(dinov2.SIZES[spec.name.removeprefix("dinov2-")], name="network")(x)]
+            depth, stages = int(spec.name.removeprefix("resnet")), spec.deformable_stages
+            return resnet.ResNet(depth, stages, spec.caffe, remat=self.remat, name="network")(x)[1:]
+        size = dinov2.SIZES[spec.name.removeprefix("dinov2-")]
+        return [dinov2.Dinov2(size, remat=self.remat, name="network")(x)]
+
+    def normalise(self, images: Real[Array, "batch h w 3"]) -> Float[Array, "batch _ _ 3"]:
+        x = images.astype(jnp.float32) - IMAGENET_MEAN
+        x = x[..., ::-1] if self.spec.caffe else x / IMAGENET_STD
+        below, right = np.subtract(self.spec.padded_size, self.spec.image_size)
+        return jnp.pad(x.astype(self.dtype), ((0, 0), (0, below), (0, right), (0, 0)))
 
 
 def load_weights(spec: BackboneSpec) -> pretrained.Params:
@@ -83,12 +97,14 @@ def load_weights(spec: BackboneSpec) -> pretrained.Params:
     template = jax.eval_shape(Backbone(spec).init, jax.random.key(0), image)["params"]["network"]
     tensors = pretrained.Checkpoint.find(spec.weights).tensors()
     if not spec.is_resnet:
-        renames = dinov2.RENAMES
-    else:
-        # A detector's checkpoint keeps its ResNet under some prefix.
-        first_block = "layer1.0.conv1.weight"
-        prefix = next((k.removesuffix(first_block) for k in tensors if k.endswith(first_block)), "")
-        renames = (*resnet.RENAMES, ("^", prefix))
-    # A plain ResNet has no offset layers, which then start at zero.
-    network = pretrained.fill(template, tensors, renames, source=spec.weights, optional="_offset")
+        return {"network": pretrained.fill(template, tensors, dinov2.RENAMES, source=spec.weights)}
+    prefix = pretrained.prefix_of(tensors, "layer1.0.conv1.weight") or ""
+    network = pretrained.fill(
+        template,
+        tensors,
+        (*resnet.RENAMES, ("^", prefix)),
+        source=spec.weights,
+        optional="_offset",  # A plain ResNet has no offset layers.
+        spare=rf"^(?!{re.escape(prefix)}layer)|num_batches_tracked",
+    )
     return {"network": network}

@@ -8,14 +8,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import tensorflow_datasets as tfds
-from jaxtyping import Array, Float, UInt8
+from etils import epy
+from jaxtyping import Array, Float, Real
 
 from data_pipeline import records
-from data_pipeline.frame import Frame, resize_images
+from data_pipeline.frame import Frame
 from pop3d_jax import sharding
 from pop3d_jax.backbones.backbone import Backbone, BackboneSpec
 from pop3d_jax.backbones.pretrained import Params
+
+with epy.lazy_imports():
+    import tensorflow_datasets as tfds
 
 
 class BackboneCache(records.Builder[Frame]):
@@ -42,10 +45,10 @@ class BackboneCache(records.Builder[Frame]):
 
     def examples(self, items: Sequence[Frame]) -> Iterator[records.Example]:
         for frame in items:
-            yield self._run(resize_images(frame.read_images(), self._spec.image_size))
+            yield self._run(self._spec.resize(frame.read_images()))
 
     def _maps(
-        self, params: Params, images: UInt8[Array, "1 h w 3"]
+        self, params: Params, images: Real[Array, "1 h w 3"]
     ) -> dict[str, Float[Array, "1 _ _ _"]]:
         maps: Any = Backbone(self._spec).apply({"params": params}, images)
         return {f"level_{index}": level.astype(jnp.float16) for index, level in enumerate(maps)}

@@ -33,6 +33,7 @@ class Dinov2(nn.Module):
     spec: TransformerSpec
     patch: int = PATCH
     trained_side: int = 37  # Patches along one side of the position table.
+    remat: bool = False
 
     @nn.compact
     def __call__(
@@ -44,7 +45,7 @@ class Dinov2(nn.Module):
         class_token = self.param("cls_token", init, (1, 1, width))
         positions = self.param("position_embeddings", init, (1, 1 + self.trained_side**2, width))
         x = transformer.with_class_token(patches, class_token[0, 0], positions[0])
-        x = transformer.Transformer(self.spec, name="encoder")(x)
+        x = transformer.Transformer(self.spec, remat=self.remat, name="encoder")(x)
         return self.spec.norm("layernorm")(x[:, 1:]).reshape(patches.shape)
 
 

@@ -1,14 +1,18 @@
 """A feature pyramid (Lin et al. 2017), without normalisation or activations."""
 
 import functools
+import logging
 from collections.abc import Sequence
 
 import flax.linen as nn
 import numpy as np
 from jaxtyping import Array, Float
 
+from data_pipeline.errors import InputError
 from pop3d_jax.backbones import pretrained
 from pop3d_jax.ops.convolution import convolve
+
+log = logging.getLogger(__name__)
 
 # To mmdetection's keys.
 RENAMES: pretrained.Renames = (
@@ -45,6 +49,18 @@ class FeaturePyramid(nn.Module):
         for level in range(len(outputs), self.levels):
             outputs.append(conv((3, 3), 2, padding=1, name=f"output_{level}")(outputs[-1]))
         return outputs
+
+
+def load_weights(fresh: pretrained.Params, weights: str) -> pretrained.Params:
+    """The pyramid of a detector's checkpoint if it has one, or else `fresh`."""
+    tensors = pretrained.Checkpoint.find(weights).tensors(lambda key: "_convs." in key)
+    if (prefix := pretrained.prefix_of(tensors, "lateral_convs.0.conv.weight")) is None:
+        return fresh
+    try:
+        return pretrained.fill(fresh, tensors, (*RENAMES, ("^", prefix)), source=weights)
+    except InputError:
+        log.warning("The feature pyramid in %s has another shape, so ours starts afresh.", weights)
+        return fresh
 
 
 def _nearest(x: Float[Array, "batch h w c"], rows: int, cols: int) -> Float[Array, "batch _ _ c"]:

@@ -1,5 +1,6 @@
 """Finds pretrained checkpoints, and pours their tensors into Flax parameters."""
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -7,17 +8,21 @@ import pickle
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import huggingface_hub
 import numpy as np
 import safetensors
+from etils import epy
 from flax import traverse_util
 
 from data_pipeline.errors import InputError
 from pop3d_jax.backbones import torch_file
+
+with epy.lazy_imports():  # They take seconds, and predicting occupancy needs neither.
+    import huggingface_hub
+    import transformers
 
 Params: TypeAlias = dict[str, Any]
 # Regular-expression substitutions, applied in order to a dotted Flax path to give a tensor's key.
@@ -28,7 +33,9 @@ _LEAF_RENAMES: Renames = ((r"\.(kernel|scale|embedding)$", ".weight"),)
 _UNREADABLE = (
     OSError,
     EOFError,
-    KeyError,
+    AttributeError,
+    LookupError,
+    MemoryError,
     TypeError,
     ValueError,
     pickle.UnpicklingError,
@@ -52,7 +59,7 @@ class Checkpoint:
             raise InputError("The name of a checkpoint is empty.")
         if Path(name).is_file():
             return cls(name, Path(name).parent, (Path(name),))
-        if Path(name).suffix in (".pth", ".pt", ".bin", ".safetensors"):
+        if Path(name).suffix in (".pth", ".pt", ".tar", ".bin", ".safetensors"):
             raise InputError(f"The weight file {name} does not exist.")
         for pattern in _WEIGHT_PATTERNS:
             folder = Path(name) if Path(name).is_dir() else _download(name, pattern)
@@ -63,8 +70,6 @@ class Checkpoint:
     @functools.cached_property
     def config(self) -> Any:
         """The transformers configuration, with its defaults filled in."""
-        import transformers  # Takes seconds, and predicting occupancy does not need it.
-
         try:
             return transformers.AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
         except (OSError, ValueError) as error:
@@ -94,17 +99,24 @@ class Checkpoint:
     def tensors(self, wanted: Callable[[str], bool] = bool) -> dict[str, np.ndarray]:
         tensors: dict[str, np.ndarray] = {}
         for path in self.weight_files:
-            try:
+            with reading(path):
                 if path.suffix == ".safetensors":
                     with safetensors.safe_open(path, "numpy") as file:
-                        tensors |= {
-                            key: file.get_tensor(key) for key in filter(wanted, file.keys())
-                        }
+                        keys = filter(wanted, file.keys())
+                        tensors |= {key: file.get_tensor(key) for key in keys}
                 else:
                     tensors |= {k: v for k, v in torch_file.read_tensors(path).items() if wanted(k)}
-            except _UNREADABLE as error:
-                raise InputError(f"Cannot read the weights in {path}: {error}") from error
-        return tensors
+        # PyTorch's data-parallel wrapper adds this to every key.
+        return {key.removeprefix("module."): tensor for key, tensor in tensors.items()}
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns the many ways in which a weight file can be damaged into one error."""
+    try:
+        yield
+    except _UNREADABLE as error:
+        raise InputError(f"Cannot read the weights in {path}: {error}") from error
 
 
 def _download(name: str, weight_pattern: str) -> Path:
@@ -118,36 +130,62 @@ def _download(name: str, weight_pattern: str) -> Path:
         ) from error
 
 
+def key_of(path: str, renames: Renames) -> str:
+    """The key of the tensor that belongs at a dotted Flax path."""
+    for pattern, replacement in (*_LEAF_RENAMES, *renames):
+        path = re.sub(pattern, replacement, path)
+    return path
+
+
+def torch_axes(path: str, rank: int) -> tuple[int, ...]:
+    """How to transpose a tensor for Flax: kernels go from [out, in, ...] to [..., in, out]."""
+    return (*range(2, rank), 1, 0) if path.endswith("kernel") and rank >= 2 else (*range(rank),)
+
+
+def prefix_of(tensors: Mapping[str, np.ndarray], key: str) -> str | None:
+    """What stands before `key`: a larger model's checkpoint holds a part under some name."""
+    prefixes = [name.removesuffix(key) for name in tensors if name.endswith(key)]
+    # MoCo keeps a moving average beside the network that it trains.
+    return next((prefix for prefix in prefixes if "encoder_k" not in prefix), None)
+
+
 def fill(
     template: Params,
     tensors: Mapping[str, np.ndarray],
     renames: Renames,
     *,
     source: str,
-    optional: str | None = None,
+    optional: str = "^$",
+    spare: str = "",
 ) -> Params:
     """Parameters shaped like `template`, with the values of `tensors`.
 
-    A missing or misshapen tensor is an error, except that a missing one whose key matches
-    `optional` is filled with zeros.
+    Args:
+        source: Names the tensors in the error, which lists those that do not fit.
+        optional: Matches the keys that may be missing, and are then zeros.
+        spare: Matches the keys that may be left over; by default, any.
     """
-    filled, faults = {}, []
+    filled, left = {}, dict(tensors)
+    faults: dict[str, list[str]] = {"Missing": [], "Misshapen": [], "Not finite": []}
     for path, leaf in traverse_util.flatten_dict(template, sep=".").items():
-        key = path
-        for pattern, replacement in (*_LEAF_RENAMES, *renames):
-            key = re.sub(pattern, replacement, key)
-        if key not in tensors:
+        key = key_of(path, renames)
+        if (tensor := left.pop(key, None)) is None:
             filled[path] = np.zeros(leaf.shape, np.float32)
-            if not (optional and re.search(optional, key)):
-                faults.append(f"{key} is missing")
+            faults["Missing"] += [] if re.search(optional, key) else [key]
             continue
-        tensor = tensors[key]
-        if path.endswith("kernel") and tensor.ndim >= 2:  # From [out, in, ...] to [..., in, out].
-            tensor = tensor.transpose(*range(2, tensor.ndim), 1, 0)
-        if tensor.shape != leaf.shape:
-            faults.append(f"{key} gives shape {tensor.shape} where {leaf.shape} is needed")
-        filled[path] = np.ascontiguousarray(tensor, np.float32)
-    if faults:
-        more = f"; and {len(faults) - 5} more" if len(faults) > 5 else ""
-        raise InputError(f"{source} does not fit the network: {'; '.join(faults[:5])}{more}.")
+        axes = torch_axes(path, leaf.ndim)
+        if tensor.shape != (wanted := tuple(leaf.shape[axis] for axis in np.argsort(axes))):
+            faults["Misshapen"].append(f"{key} is {tensor.shape}, not {wanted}")
+            continue
+        filled[path] = np.asarray(tensor.transpose(axes), np.float32, order="C")
+        faults["Not finite"] += [] if np.isfinite(filled[path]).all() else [key]
+    faults["Unexpected"] = [key for key in left if not re.search(spare, key)]
+
+    if lines := [_listing(kind, keys) for kind, keys in faults.items() if keys]:
+        raise InputError("\n".join([f"{source} does not fit the network.", *lines]))
     return traverse_util.unflatten_dict(filled, sep=".")
+
+
+def _listing(kind: str, keys: Sequence[str], limit: int = 30) -> str:
+    more = f"; and {len(keys) - limit} more" if len(keys) > limit else ""
+    return f"{kind}: {'; '.join(keys[:limit])}{more}"

@@ -5,6 +5,7 @@ import jax
 from jaxtyping import Array, Float
 
 from pop3d_jax.backbones import pretrained
+from pop3d_jax.ops.convolution import convolve
 from pop3d_jax.ops.deformable_conv import deformable_conv
 
 BLOCKS = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
@@ -14,15 +15,23 @@ RENAMES: pretrained.Renames = (
     (r"layer(\d)_(\d+)", r"layer\1.\2"),
     (r"shortcut_conv", "downsample.0"),
     (r"shortcut_bn", "downsample.1"),
+    (r"stem_(\d)", r"stem.\1"),
 )
 
 _HE_NORMAL = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
 
 
-def _conv(width: int, size: int, stride: int, name: str) -> nn.Conv:
-    # Padded symmetrically: with a stride, "SAME" would shift the map by a pixel.
+def conv(width: int, size: int, name: str, stride: int = 1, dilation: int = 1) -> nn.Conv:
     return nn.Conv(
-        width, (size, size), stride, size // 2, use_bias=False, kernel_init=_HE_NORMAL, name=name
+        width,
+        (size, size),
+        stride,
+        dilation * (size // 2),  # Symmetric: with a stride, "SAME" would shift the map by a pixel.
+        kernel_dilation=dilation,
+        use_bias=False,
+        kernel_init=_HE_NORMAL,
+        conv_general_dilated=convolve,
+        name=name,
     )
 
 
@@ -35,7 +44,7 @@ class FrozenBatchNorm(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
         mean = self.param("running_mean", nn.initializers.zeros, x.shape[-1:])
         variance = self.param("running_var", nn.initializers.ones, x.shape[-1:])
-        return (x - mean) * (scale * jax.lax.rsqrt(variance + 1e-5)) + bias
+        return ((x - mean) * (scale * jax.lax.rsqrt(variance + 1e-5)) + bias).astype(x.dtype)
 
 
 class DeformableConv(nn.Module):
@@ -45,7 +54,13 @@ class DeformableConv(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "batch h w c"]) -> Float[Array, "batch rows cols width"]:
         predicted = nn.Conv(
-            27, (3, 3), self.stride, 1, kernel_init=nn.initializers.zeros, name="conv_offset"
+            27,
+            (3, 3),
+            self.stride,
+            1,
+            kernel_init=nn.initializers.zeros,
+            conv_general_dilated=convolve,
+            name="conv_offset",
         )(x)
         offsets = predicted[..., :18].reshape(*predicted.shape[:-1], 9, 2)
         kernel = self.param("kernel", _HE_NORMAL, (3, 3, x.shape[-1], self.width))
@@ -57,6 +72,7 @@ class Block(nn.Module):
 
     convolutions: tuple[tuple[int, int, int], ...]
     deformable: bool
+    dilation: int
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch h w c"]) -> Float[Array, "batch rows cols out"]:
@@ -66,11 +82,11 @@ class Block(nn.Module):
             if self.deformable and number == 2:
                 y = DeformableConv(width, stride, name="conv2")(y)
             else:
-                y = _conv(width, size, stride, f"conv{number}")(y)
+                y = conv(width, size, f"conv{number}", stride, self.dilation)(y)
             y = FrozenBatchNorm(name=f"bn{number}")(y)
         stride = max(stride for _, _, stride in self.convolutions)
         if stride > 1 or x.shape[-1] != y.shape[-1]:
-            x = _conv(y.shape[-1], 1, stride, "shortcut_conv")(x)
+            x = conv(y.shape[-1], 1, "shortcut_conv", stride)(x)
             x = FrozenBatchNorm(name="shortcut_bn")(x)
         return nn.relu(x + y)
 
@@ -80,28 +96,43 @@ class ResNet(nn.Module):
     depth: 18, 50 or 101.
     deformable_stages: The stages, counted from 1, whose blocks use DCNv2.
     caffe: Whether a bottleneck strides in its first convolution rather than in its 3×3.
+    segmenter: Whether it is mmsegmentation's V1c-d8: a stem of three 3×3 layers, and dilation in
+        place of the strides of stages 3 and 4.
+    remat: Whether the backward pass computes each block again instead of keeping its insides.
     """
 
     depth: int
     deformable_stages: tuple[int, ...] = ()
     caffe: bool = False
+    segmenter: bool = False
+    remat: bool = False
 
     @nn.compact
     def __call__(self, images: Float[Array, "batch h w 3"]) -> list[Float[Array, "batch _ _ _"]]:
-        """The outputs of the four stages, at strides 4, 8, 16 and 32."""
-        x = nn.relu(FrozenBatchNorm(name="bn1")(_conv(64, 7, 2, "conv1")(images)))
-        x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
-        outputs = []
+        """The outputs of the four stages, at strides 4, 8, 16 and 32 unless dilated."""
+        block = nn.remat(Block) if self.remat else Block
+        x, outputs = self.stem(images), []
         for stage, blocks in enumerate(BLOCKS[self.depth], start=1):
+            dilation = 2 ** max(stage - 2, 0) if self.segmenter else 1
             for index in range(blocks):
-                stride = 2 if stage > 1 and index == 0 else 1
-                x = Block(
+                stride = 2 if stage > 1 and index == 0 and dilation == 1 else 1
+                x = block(
                     self._convolutions(32 * 2**stage, stride),
                     deformable=stage in self.deformable_stages,
+                    dilation=dilation if index else max(dilation // 2, 1),
                     name=f"layer{stage}_{index}",
                 )(x)
             outputs.append(x)
         return outputs
+
+    def stem(self, x: Float[Array, "batch h w 3"]) -> Float[Array, "batch rows cols 64"]:
+        if self.segmenter:
+            for index, width, stride in ((0, 32, 2), (3, 32, 1), (6, 64, 1)):
+                x = conv(width, 3, f"stem_{index}", stride)(x)
+                x = nn.relu(FrozenBatchNorm(name=f"stem_{index + 1}")(x))
+        else:
+            x = nn.relu(FrozenBatchNorm(name="bn1")(conv(64, 7, "conv1", stride=2)(x)))
+        return nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
 
     @nn.nowrap
     def _convolutions(self, width: int, stride: int) -> tuple[tuple[int, int, int], ...]:

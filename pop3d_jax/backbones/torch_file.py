@@ -28,13 +28,31 @@ _STORAGE_TYPES = {
 }
 
 
+def read(path: Path) -> Any:
+    """What was saved: dictionaries, lists and tuples, with NumPy arrays for tensors."""
+    content, storages = _read_zip(path) if zipfile.is_zipfile(path) else _read_stream(path)
+
+    def resolve(item: Any) -> Any:
+        match item:
+            case _View():
+                return item.of(storages)
+            case _NumpyArray():
+                return item.array
+            case dict():
+                return {key: resolve(value) for key, value in item.items()}
+            case list() | tuple():
+                return [resolve(value) for value in item]
+        return item
+
+    return resolve(content)
+
+
 def read_tensors(path: Path) -> dict[str, np.ndarray]:
     """The tensors of a state dict, or of a training checkpoint that holds `state_dict`."""
-    content, storages = _read_zip(path) if zipfile.is_zipfile(path) else _read_stream(path)
-    if not isinstance(content, dict):
+    if not isinstance(content := read(path), dict):
         raise pickle.UnpicklingError("it holds no dictionary of tensors")
     entries = content.get("state_dict", content).items()
-    return {name: view.of(storages) for name, view in entries if isinstance(view, _View)}
+    return {name: tensor for name, tensor in entries if isinstance(tensor, np.ndarray)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +73,24 @@ class _View:
         )
 
 
+class _NumpyType:
+    """Stands in for `np.dtype`, whose own unpickling trusts the file too far."""
+
+    def __init__(self, code: str, *_: Any) -> None:
+        self.code = code
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.code = state[1] + self.code  # The byte order.
+
+
+class _NumpyArray:
+    """Stands in for `np.ndarray`. `frombuffer` refuses arrays of objects."""
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        _, shape, dtype, fortran, data = state
+        self.array = np.frombuffer(data, dtype.code).reshape(shape, order="F" if fortran else "C")
+
+
 class _Unpickler(pickle.Unpickler):
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file)
@@ -69,12 +105,23 @@ class _Unpickler(pickle.Unpickler):
             case "torch._utils", "_rebuild_parameter":
                 return lambda tensor, *_: tensor
             case "torch", _ if name in _STORAGE_TYPES:
-                return np.dtype(_STORAGE_TYPES[name])
+                return name
+            # Training scripts store their best scores beside the weights, as NumPy values.
+            case "numpy.core.multiarray" | "numpy._core.multiarray", "scalar":
+                return lambda dtype, data: np.frombuffer(data, dtype.code).item()
+            case "numpy.core.multiarray" | "numpy._core.multiarray", "_reconstruct":
+                return lambda *_: _NumpyArray()
+            case "numpy", "ndarray":
+                return name
+            case "numpy", "dtype":
+                return lambda *fields: _NumpyType(*fields)
+            case "_codecs", "encode":
+                return lambda text, _: text.encode("latin-1")
         raise pickle.UnpicklingError(f"it asks to run {module}.{name}; only tensors are read")
 
     def persistent_load(self, saved_id: Any) -> str:
-        _, dtype, key, *_ = saved_id
-        self.dtypes[key] = dtype
+        _, storage_type, key, *_ = saved_id
+        self.dtypes[key] = np.dtype(_STORAGE_TYPES[storage_type])
         return key
 
 

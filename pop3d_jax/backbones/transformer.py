@@ -77,7 +77,7 @@ class SelfAttention(nn.Module):
             for name in ("q_proj", "k_proj", "v_proj")
         ]
         if x.shape[1] > _LONG_SEQUENCE:
-            mixed = jax.lax.map(lambda head: self._attend(*head), heads)
+            mixed = jax.lax.map(jax.checkpoint(lambda head: self._attend(*head)), heads)
         else:
             mixed = self._attend(*heads)
         mixed = einops.rearrange(mixed, "h b t c -> b t (h c)")
@@ -90,12 +90,13 @@ class SelfAttention(nn.Module):
         key: Float[Array, "*heads tokens c"],
         value: Float[Array, "*heads tokens c"],
     ) -> Float[Array, "*heads tokens c"]:
-        logits = (query * query.shape[-1] ** -0.5) @ key.mT
+        logits = ((query * query.shape[-1] ** -0.5) @ key.mT).astype(jnp.float32)
         if self.causal:
             logits = jnp.where(np.tri(logits.shape[-1], dtype=bool), logits, -jnp.inf)
         weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True)))
         # Normalising after the product saves a pass over the tokens × tokens matrix.
-        return weights @ value / weights.sum(axis=-1, keepdims=True)
+        mixed = weights.astype(value.dtype) @ value / weights.sum(axis=-1, keepdims=True)
+        return mixed.astype(value.dtype)
 
 
 class Block(nn.Module):
@@ -118,11 +119,13 @@ class Block(nn.Module):
 class Transformer(nn.Module):
     spec: TransformerSpec
     causal: bool = False
+    remat: bool = False
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch tokens width"]) -> Float[Array, "batch tokens width"]:
+        block = nn.remat(Block) if self.remat else Block
         for index in range(self.spec.depth):
-            x = Block(self.spec, self.causal, name=f"layers_{index}")(x)
+            x = block(self.spec, self.causal, name=f"layers_{index}")(x)
         return x
 
 
@@ -140,6 +143,7 @@ def with_class_token(
     side = round((len(positions) - 1) ** 0.5)
     grid = positions[1:].reshape(side, side, width)
     grid = jnp.einsum("ri,cj,ijw->rcw", _bicubic(side, rows), _bicubic(side, cols), grid)
+    grid = grid.astype(patches.dtype)
     first = jnp.broadcast_to(class_token + positions[0], (batch, 1, width))
     return jnp.concatenate([first, (patches + grid).reshape(batch, -1, width)], axis=1)
 

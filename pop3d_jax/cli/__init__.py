@@ -15,8 +15,11 @@ from pop3d_jax.cli import arguments
 def main(argv: Sequence[str] | None = None) -> int:
     options = arguments.parse(sys.argv[1:] if argv is None else argv)
     _quieten_libraries()
-    from pop3d_jax.cli import commands  # Importing JAX takes seconds, which --help can skip.
+    # Importing JAX takes seconds, which --help can skip.
+    from pop3d_jax import caches
+    from pop3d_jax.cli import commands
 
+    caches.keep_compiled_programs()
     try:
         with _logging_to_terminal():
             commands.COMMANDS[options.command](options)
@@ -41,6 +44,7 @@ def _logging_to_terminal() -> Iterator[None]:
             yield
     finally:
         for logger in loggers:
+            logger.setLevel(logging.NOTSET)
             logger.handlers, logger.propagate = [], True
 
 

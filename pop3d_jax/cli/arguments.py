@@ -16,8 +16,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     for word in argv:
         if word.startswith(_OVERRIDE):
             key, equals, value = word.removeprefix(_OVERRIDE).partition("=")
-            if "config" not in options or not equals:
-                parser.error(f"{word}: only demo, prepare and train take --config.KEY=VALUE")
+            if not equals or not ("config" in options or "model" in options):
+                parser.error(f"{word}: write --config.KEY=VALUE, with a command that has a preset")
             options.overrides[key] = value
     return options
 
@@ -32,7 +32,9 @@ def _parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, epilog=epilog)
 
     def add_data(to: argparse.ArgumentParser) -> None:
-        to.add_argument("--data", type=Path, required=True, help="a folder in the nuScenes layout")
+        to.add_argument(
+            "--data", type=Path, required=True, help="nuScenes, or a folder with frames.jsonl"
+        )
 
     def add_model_and_frames(to: argparse.ArgumentParser, default: str) -> None:
         to.add_argument("model", help="an exported folder, a run folder or teacher:PRESET")
@@ -50,13 +52,25 @@ def _parser() -> argparse.ArgumentParser:
         ("train", "Prepare what is missing, train or resume, and score."),
     ):
         run = command(name, summary, _OVERRIDE_HELP)
-        run.add_argument("--config", required=True, help="base, cpu, demo, paper, or a .py file")
+        run.add_argument("--config", required=True, help="a preset, such as cpu, or a .py file")
         add_data(run)
         run.add_argument("--workdir", type=Path, required=True, help="the run folder")
+    run.add_argument("--profile", action="store_true", help="trace three steps for TensorBoard")
 
-    evaluate = command("evaluate", "Score occupancy and, given a list of queries, retrieval.")
+    evaluate = command(
+        "evaluate", "Score by a protocol and, given a list of queries, on retrieval."
+    )
     add_model_and_frames(evaluate, "the frames that --retrieval names, or else val")
-    evaluate.add_argument("--protocol", choices=["raycast"], default="raycast")
+    evaluate.add_argument(
+        "--protocol",
+        choices=["raycast", "paper", "boxes", "occ3d"],
+        default="raycast",
+        help="they need, in this order: only LiDAR (default), lidarseg, boxes, Occ3D's labels",
+    )
+    evaluate.add_argument(
+        "--prompts", help="the classes' words: paper, plain, a .toml file or zeroshot_weights.pth"
+    )
+    evaluate.add_argument("--labels", type=Path, help="Occ3D's gts folder (default: DATA/gts)")
     evaluate.add_argument("--retrieval", type=Path, metavar="CSV", help="a list of queries")
     evaluate.add_argument("--out", type=Path, required=True, help="the JSON file to write")
 
@@ -72,4 +86,9 @@ def _parser() -> argparse.ArgumentParser:
     export = command("export", "Copy a run's newest weights into a folder that stands alone.")
     export.add_argument("run", type=Path, help="the run folder")
     export.add_argument("--out", type=Path, required=True, help="the folder to create")
+
+    weights = command("import-weights", "Convert the POP-3D authors' checkpoint.", _OVERRIDE_HELP)
+    weights.add_argument("file", type=Path, help="a .pth file, or the same keys in .safetensors")
+    weights.add_argument("--config", default="paper", help="its architecture (default: paper)")
+    weights.add_argument("--out", type=Path, required=True, help="the folder to create")
     return parser

@@ -25,7 +25,7 @@ def prepare(options: Namespace) -> None:
 
 def train(options: Namespace) -> None:
     recipe = pop3d.load_recipe(options.config, options.overrides)
-    pop3d.train(recipe, options.data, options.workdir)
+    pop3d.train(recipe, options.data, options.workdir, profile=options.profile)
 
 
 def evaluate(options: Namespace) -> None:
@@ -37,7 +37,14 @@ def evaluate(options: Namespace) -> None:
         split = dataset.select(options.retrieval.stem, {query.frame_id for query in queries})
     else:
         split = dataset.validation_split()
-    scores = pop3d.evaluate(pop3d.load(options.model), split, queries)
+    scores = pop3d.evaluate(
+        pop3d.load(options.model, options.overrides),
+        split,
+        queries,
+        protocol=options.protocol,
+        prompts=options.prompts,
+        labels=options.labels or (options.data / "gts" if options.protocol == "occ3d" else None),
+    )
     print(scores)
     scores.save(options.out)
 
@@ -45,7 +52,7 @@ def evaluate(options: Namespace) -> None:
 def predict(options: Namespace) -> None:
     for text in options.query + options.classes:
         phrases(text)  # Refuses an empty one before anything slow.
-    model = pop3d.load(options.model)
+    model = pop3d.load(options.model, options.overrides)
     split = pop3d.open_dataset(options.data, need_lidar=model.needs_lidar).split(options.split)
     for frame in tqdm(split, desc="predicting", unit="frame"):
         prediction = model.predict(frame)
@@ -60,6 +67,13 @@ def export(options: Namespace) -> None:
     print(f"Exported {options.run} to {options.out}")
 
 
+def import_weights(options: Namespace) -> None:
+    recipe = pop3d.load_recipe(options.config, options.overrides)
+    pop3d.import_weights(options.file, recipe).export(options.out)
+    print(f"Every key of {options.file} fits. The model is in {options.out}")
+
+
 COMMANDS = {
-    command.__name__: command for command in (demo, prepare, train, evaluate, predict, export)
+    command.__name__.replace("_", "-"): command
+    for command in (demo, prepare, train, evaluate, predict, export, import_weights)
 }

@@ -1,19 +1,28 @@
 """Intersection over union, pooled over frames."""
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 
 def confusion(
-    truth: np.ndarray, predicted: np.ndarray, classes: int
+    truth: np.ndarray,
+    predicted: np.ndarray,
+    classes: int,
+    where: Bool[np.ndarray, "..."] | None = None,
 ) -> Int[np.ndarray, "truth predicted"]:
     """Counts of each pair of class indices. Add these up over frames."""
-    pairs = truth.astype(np.int64).ravel() * classes + predicted.ravel()
+    pairs = truth.astype(np.int64) * classes + predicted
+    pairs = pairs.ravel() if where is None else pairs[where]
     return np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
 
 
 def iou(counts: Int[np.ndarray, "truth predicted"]) -> Float[np.ndarray, "classes"]:
-    """NaN for a class that is neither present nor predicted."""
-    hits = np.diag(counts)
+    """NaN for a class without ground truth."""
+    hits, true, predicted = np.diag(counts), counts.sum(axis=1), counts.sum(axis=0)
+    return np.where(true > 0, ratio(hits, true + predicted - hits), np.nan)
+
+
+def ratio(part: Int[np.ndarray, "..."], whole: Int[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
+    """NaN for 0 of 0."""
     with np.errstate(invalid="ignore"):
-        return hits / (counts.sum(axis=0) + counts.sum(axis=1) - hits)
+        return part / whole

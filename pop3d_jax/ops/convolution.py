@@ -1,8 +1,8 @@
-"""A convolution whose gradient is fast on a CPU too."""
+"""A convolution that is fast on a CPU too, where XLA's own has two slow cases."""
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,38 +10,55 @@ import numpy as np
 from jaxtyping import Array, Float
 
 
+class _Geometry(NamedTuple):
+    window_strides: tuple[int, ...]
+    padding: tuple[tuple[int, int], ...]
+    rhs_dilation: tuple[int, ...]
+
+
 def convolve(
     images: Float[Array, "batch h w c"],
     kernel: Float[Array, "kh kw c out"],
     strides: Sequence[int],
     padding: Sequence[tuple[int, int]],
-    **options: Any,
+    rhs_dilation: Sequence[int] = (1, 1),
+    **_: Any,
 ) -> Float[Array, "batch rows cols out"]:
-    """Stands in for `lax.conv_general_dilated` in a Flax `Conv` without dilation or groups.
+    """Stands in for `lax.conv_general_dilated` in a Flax `Conv` without groups.
 
-    On a CPU, XLA computes a kernel's gradient at a small fraction of its speed for matrix
-    products, so there the convolution is one product for each tap.
+    A 1×1 kernel is one matrix product. A larger one's gradient is, on a CPU, one for each tap.
     """
-    geometry: dict[str, Any] = {"window_strides": strides, "padding": padding}
-    return jax.lax.platform_dependent(
-        images,
-        kernel,
-        cpu=functools.partial(_tap_by_tap, **geometry),
-        default=functools.partial(jax.lax.conv_general_dilated, **geometry, **options),
+    geometry = _Geometry(tuple(strides), tuple(padding), tuple(rhs_dilation))
+    return (_tap_by_tap if kernel.shape[:2] == (1, 1) else _convolve)(geometry, images, kernel)
+
+
+def _xla(geometry: _Geometry, images: Array, kernel: Array) -> Array:
+    layout = "NHWC", "HWIO", "NHWC"
+    return jax.lax.conv_general_dilated(
+        images, kernel, **geometry._asdict(), dimension_numbers=layout
     )
 
 
-def _tap_by_tap(
-    images: Float[Array, "batch h w c"],
-    kernel: Float[Array, "kh kw c out"],
-    window_strides: Sequence[int],
-    padding: Sequence[tuple[int, int]],
-) -> Float[Array, "batch rows cols out"]:
-    padded = jnp.pad(images, ((0, 0), *padding, (0, 0)))
-    rows, cols = np.subtract(padded.shape[1:3], kernel.shape[:2]) + 1
-    down, across = window_strides
-    products = [
-        padded[:, y : y + rows : down, x : x + cols : across] @ kernel[y, x]
-        for y, x in np.ndindex(kernel.shape[:2])
-    ]
+def _tap_by_tap(geometry: _Geometry, images: Array, kernel: Array) -> Array:
+    (down, across), padding, dilation = geometry
+    padded = jnp.pad(images, ((0, 0), *padding, (0, 0))) if np.any(padding) else images
+    rows, cols = padded.shape[1:3] - np.subtract(kernel.shape[:2], 1) * dilation
+    products = []
+    for tap in np.ndindex(kernel.shape[:2]):
+        y, x = np.multiply(tap, dilation)
+        window = jax.lax.slice_in_dim(padded, y, y + rows, down, axis=1)
+        products.append(jax.lax.slice_in_dim(window, x, x + cols, across, axis=2) @ kernel[tap])
     return functools.reduce(jnp.add, products)
+
+
+_convolve = jax.custom_jvp(_xla, nondiff_argnums=(0,))
+
+
+@_convolve.defjvp
+def _convolve_jvp(
+    geometry: _Geometry, primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    (images, kernel), (d_images, d_kernel) = primals, tangents
+    xla, taps = functools.partial(_xla, geometry), functools.partial(_tap_by_tap, geometry)
+    by_kernel = jax.lax.platform_dependent(images, d_kernel, cpu=taps, default=xla)
+    return xla(images, kernel), xla(d_images, kernel) + by_kernel

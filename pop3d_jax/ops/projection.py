@@ -32,6 +32,5 @@ def read_images(
     uv = jnp.take_along_axis(uv, camera[None, ..., None], axis=0)[0]
     x = jnp.clip(uv[..., 0] * cols - 0.5, 0, cols - 1)
     y = jnp.clip(uv[..., 1] * rows - 0.5, 0, rows - 1)
-    index, weight = sampling.corners(x, y, rows, cols)
-    index += camera[..., None] * rows * cols
-    return sampling.weighted_rows(maps.reshape(-1, channels), index, weight * seen[..., None])
+    stacked = maps.reshape(1, -1, cols, channels)  # One image below the other.
+    return sampling.sample(stacked, x[None], (y + camera * rows)[None], seen)[0]

@@ -6,11 +6,13 @@
 """
 
 from data_pipeline.sources import open_dataset
-from pop3d_jax.pop3d.evaluation import Scores, evaluate
+from pop3d_jax.pop3d.evaluation import evaluate
 from pop3d_jax.pop3d.model import Model, load
 from pop3d_jax.pop3d.prediction import Prediction
+from pop3d_jax.pop3d.published import import_weights
 from pop3d_jax.pop3d.recipe import Recipe, load_recipe
 from pop3d_jax.pop3d.run import prepare, train
+from pop3d_jax.pop3d.scores import Scores
 
 __all__ = [
     "Model",
@@ -18,6 +20,7 @@ __all__ = [
     "Recipe",
     "Scores",
     "evaluate",
+    "import_weights",
     "load",
     "load_recipe",
     "open_dataset",

@@ -61,12 +61,12 @@ class PlaneAttention(nn.Module):
         offsets, logits = SamplingPattern((self.heads, 2, self.points), name="pattern")(
             jnp.concatenate([queries, queries + position], axis=-1)
         )
-        y, x = np.indices((rows, cols)).reshape(2, count, 1, 1, 1) + 0.5
-        locations = (np.stack([x, y], axis=-1) + offsets) / np.array([cols, rows])
+        y, x = jnp.indices((rows, cols)).reshape(2, count, 1, 1, 1)
+        positions = jnp.stack([x, y], axis=-1) + offsets
         attended = deformable_attention(
             XavierDense(width, name="value_proj")(queries).reshape(1, count, self.heads, -1),
             [(rows, cols)],
-            locations.reshape(1, count, self.heads, 1, -1, 2),
+            positions.reshape(1, count, self.heads, 1, -1, 2),
             jax.nn.softmax(logits).reshape(1, count, self.heads, 1, -1) / 2,
         )
         return XavierDense(width, name="output_proj")(attended.reshape(count, width))
@@ -101,11 +101,15 @@ class ImageAttention(nn.Module):
             weights = jax.nn.softmax(logits, axis=(2, 3, 4))
             anchors = jnp.asarray(plane.anchors, jnp.float32)[seen]
             uv, _ = jax.vmap(projection.project)(rig.image_from_grid, anchors)
-            locations = uv[:, :, None, None, :, None] + offsets[seen] / level_sizes
+            positions = uv[:, :, None, None, :, None] * level_sizes - 0.5 + offsets[seen]
 
             flat = (*seen.shape, self.heads, len(maps), -1)
             attended = deformable_attention(
-                values, shapes, locations.reshape(*flat, 2), weights[seen].reshape(flat)
+                values,
+                shapes,
+                positions.reshape(*flat, 2),
+                weights[seen].reshape(flat),
+                counts=jnp.sum(seen >= 0, axis=1),
             )
             gathered.append(_mean_over_cameras(attended.reshape(*seen.shape, -1), seen, plane.size))
         return XavierDense(width, name="output_proj")(jnp.concatenate(gathered))
@@ -114,7 +118,6 @@ class ImageAttention(nn.Module):
 def _mean_over_cameras(
     attended: Float[Array, "cameras capacity c"], seen: Array | np.ndarray, queries: int
 ) -> Float[Array, "queries c"]:
-    """Puts each camera's results back at their queries. Padding, which is -1, adds nothing."""
-    real = (seen >= 0)[..., None]
-    total = jnp.zeros((queries, attended.shape[-1])).at[seen].add(jnp.where(real, attended, 0))
-    return total / jnp.maximum(jnp.zeros((queries, 1)).at[seen].add(real), 1)
+    """Puts each camera's results back at their queries. Those of the padding are zeros."""
+    total = jnp.zeros((queries, attended.shape[-1]), attended.dtype).at[seen].add(attended)
+    return total / jnp.maximum(jnp.zeros(queries, int).at[seen].add(seen >= 0), 1)[:, None]

@@ -7,13 +7,12 @@ from data_pipeline.errors import InputError
 from data_pipeline.sources import open_dataset, street
 from pop3d_jax.pop3d import evaluation, run
 from pop3d_jax.pop3d.recipe import Recipe
+from pop3d_jax.pop3d.scores import Scores
 
 _DRAWN = ("car", "tree", "building")
 
 
-def demo(
-    recipe: Recipe, workdir: Path, drives: int = 9, frames_per_drive: int = 4
-) -> evaluation.Scores:
+def demo(recipe: Recipe, workdir: Path, drives: int = 9, frames_per_drive: int = 4) -> Scores:
     """Trains on all drives but the last. Boxes serve only to score "car" on that one."""
     data = workdir / "street"
     if not data.exists():

@@ -21,12 +21,14 @@ _FREE_KEYS = (
     "recipe.validate_every",
     "recipe.checkpoint_every",
     "recipe.data.prepared",
+    "recipe.data.written_features",
     "recipe.data.train_split",
     "recipe.data.val_split",
     "recipe.data.validation_frames",
     "recipe.queries.",
     "recipe.teacher.name",
     "recipe.teacher.smoother",
+    "recipe.teacher.maskclip_plus",
 )
 
 

@@ -87,6 +87,7 @@ class EncoderLayer(nn.Module):
 class Encoder(nn.Module):
     spec: EncoderSpec
     planes: tuple[Plane, ...]
+    remat: bool = False
 
     @nn.compact
     def __call__(
@@ -109,8 +110,9 @@ class Encoder(nn.Module):
         x = jnp.concatenate(
             [self.param(f"queries_{p.name}", xavier, (p.size, width)) for p in self.planes]
         )
+        layer_class = nn.remat(EncoderLayer) if self.remat else EncoderLayer
         for index in range(spec.layers):
-            layer = EncoderLayer(spec, self.planes, train, name=f"layers_{index}")
+            layer = layer_class(spec, self.planes, train, name=f"layers_{index}")
             x = layer(x, position, maps, rig)
         return [
             queries.reshape(*plane.shape, width)

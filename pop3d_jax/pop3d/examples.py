@@ -3,27 +3,26 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int, UInt8
+from jaxtyping import Bool, Float, Int, Real, UInt8
 from scipy.spatial.transform import Rotation
 
-from data_pipeline import geometry, keyframes, loader, records
-from data_pipeline.frame import decode_image, resize_images
+from data_pipeline import classes, geometry, padding, records
+from data_pipeline.frame import decode_image
 from data_pipeline.geometry import Transform
 from data_pipeline.targets import occupancy
+from data_pipeline.targets.stored import language_rows
 from pop3d_jax.pop3d.planes import Rig
 from pop3d_jax.pop3d.recipe import AugmentationSpec, Recipe
-
-_ROW_BUCKET = 4096
 
 
 class Example(NamedTuple):
     """Holds either `images` or the backbone's cached `maps`; the other is an empty tuple."""
 
-    images: UInt8[np.ndarray, "cameras h w 3"] | tuple[()]
+    images: Real[np.ndarray, "cameras h w 3"] | tuple[()]
     maps: tuple[Float[np.ndarray, "cameras _ _ _"], ...]
     rig: Rig
     voxels: Int[np.ndarray, "voxels"]  # Flat indices of the observed voxels, then -1.
-    occupied: Bool[np.ndarray, "voxels"]
+    labels: UInt8[np.ndarray, "voxels"]  # Occupied or not; if supervised, the class.
     points: Float[np.ndarray, "rows 3"]  # Grid coordinates.
     features: Float[np.ndarray, "rows d"]  # The teacher's, at those points.
     paired: Bool[np.ndarray, "rows"]  # False in the padding.
@@ -41,35 +40,38 @@ def make_example(
     ego_from_grid = ego_from_grid @ _random_motion(recipe.augmentation, rng)
     grid_from_lidar = np.linalg.inv(ego_from_grid) @ ego_from_lidar
     points = geometry.transform(grid_from_lidar, keyframe["points"])
+    valid, stored = ~np.isnan(points[:, 0]), keyframe["targets"]
 
     if recipe.targets.occupancy == "carved":
-        target = occupancy.carved(grid, grid_from_lidar[:3, 3], points)
+        target = occupancy.carved(grid, grid_from_lidar[:3, 3], points[valid])
         usable = grid.contains(points)
     else:
-        target = occupancy.clamped(grid, points)
-        points, usable = grid.clamp(points), np.ones(len(points), bool)
-    voxels = np.flatnonzero(target.observed).astype(np.int32)
-    limit = recipe.targets.language_rows
-    chosen, features = keyframes.language_targets(keyframe, usable, limit, rng)
+        target = occupancy.clamped(grid, points[valid])
+        points, usable = grid.clamp(points), valid
 
-    voxel_rows = (min(loader.round_up(len(voxels), _ROW_BUCKET), target.observed.size),)
-    point_rows = (min(loader.round_up(len(chosen), _ROW_BUCKET), limit),)
+    limit = recipe.targets.language_rows
+    if recipe.model.language_head is None:
+        labels = occupancy.clamped_classes(grid, points[usable], stored["classes"][usable])
+        observed = target.observed & (labels != classes.OTHERS)
+        chosen, features, limit = np.zeros(0, int), np.zeros((0, 0), np.float32), 0
+    else:
+        labels, observed = target
+        chosen, features = language_rows(keyframe, usable, limit, rng)
+
+    voxels = np.flatnonzero(observed).astype(np.int32)
+    voxel_rows, point_rows = (min(recipe.targets.occupancy_rows, observed.size),), (limit,)
+    if len(voxels) > voxel_rows[0]:
+        voxels = np.sort(rng.choice(voxels, voxel_rows, replace=False))
     return Example(
-        images=() if maps else backbone_images(keyframe, recipe.model.backbone.image_size),
+        images=() if maps else recipe.model.backbone.resize(map(decode_image, keyframe["images"])),
         maps=maps,
         rig=recipe.model.rig(keyframe["image_from_ego"] @ ego_from_grid),
-        voxels=loader.pad(voxels, voxel_rows),
-        occupied=loader.pad(target.occupied.ravel()[voxels], voxel_rows),
-        points=loader.pad(grid.coordinates(points[chosen]).astype(np.float32), point_rows),
-        features=loader.pad(features, point_rows),
-        paired=loader.pad(np.ones(len(chosen), bool), point_rows),
+        voxels=padding.pad(voxels, voxel_rows),
+        labels=padding.pad(labels.ravel()[voxels].astype(np.uint8), voxel_rows),
+        points=padding.pad(grid.coordinates(points[chosen]).astype(np.float32), point_rows),
+        features=padding.pad(features, point_rows),
+        paired=padding.pad(np.ones(len(chosen), bool), point_rows),
     )
-
-
-def backbone_images(
-    keyframe: records.Example, size: tuple[int, int]
-) -> UInt8[np.ndarray, "cameras h w 3"]:
-    return resize_images(map(decode_image, keyframe["images"]), size)
 
 
 def _random_motion(spec: AugmentationSpec, rng: np.random.Generator) -> Transform:

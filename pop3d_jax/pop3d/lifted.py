@@ -6,11 +6,13 @@ import numpy as np
 from jaxtyping import Float
 
 from data_pipeline import geometry
+from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
 from data_pipeline.targets import language
+from pop3d_jax.backbones.pretrained import Checkpoint
 from pop3d_jax.pop3d.prediction import Prediction
 from pop3d_jax.pop3d.recipe import Recipe
-from pop3d_jax.teachers import QueryScorer, Teacher, TextEncoder
+from pop3d_jax.teachers import QueryScorer, TextEncoder, image_teacher
 
 
 class LiftedTeacher:
@@ -19,12 +21,19 @@ class LiftedTeacher:
     needs_lidar = True
 
     def __init__(self, recipe: Recipe) -> None:
+        if recipe.data.written_features or recipe.model.language_head is None:
+            raise InputError("This preset runs no teacher, so there is none to read.")
         self._recipe = recipe
-        self._teacher = Teacher(recipe.teacher)
+        self._teacher = image_teacher(recipe.teacher)
 
     @functools.cached_property
     def scorer(self) -> QueryScorer:
-        return QueryScorer(TextEncoder(self._teacher.checkpoint), self._recipe.queries)
+        encoder = TextEncoder(Checkpoint.find(self._recipe.teacher.name), self._teacher.features)
+        return QueryScorer(encoder, self._recipe.queries)
+
+    def replicas(self) -> list["LiftedTeacher"]:
+        """One is enough, since it spreads a frame's images over the devices."""
+        return [self]
 
     def predict(self, frame: Frame) -> Prediction:
         grid = self._recipe.model.grid
@@ -33,9 +42,14 @@ class LiftedTeacher:
 
         def features_at(points: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "points d"]:
             pairs = language.pair(points, frame.image_from_ego, frame.image_sizes)
-            total = np.zeros((len(points), self._teacher.features), np.float32)
-            np.add.at(total, pairs.point, language.read_maps(maps(), pairs))
-            return total  # Queries use cosines, so a sum over cameras acts as their mean.
+            if self._recipe.data.storage.form == "maps":
+                rows = language.read_maps(maps(), pairs)
+            else:
+                size = self._teacher.image_size
+                rows = language.read_pixels(maps(), pairs, frame.image_sizes, size)
+            mean = np.zeros((len(points), self._teacher.features), np.float32)
+            np.add.at(mean, pairs.point, rows / np.bincount(pairs.point)[pairs.point, None])
+            return mean
 
         points = frame.points_in_ego()
         points = geometry.transform(np.linalg.inv(ego_from_voxel), points[~np.isnan(points[:, 0])])

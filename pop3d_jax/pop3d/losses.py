@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 
 def _mean(values: Float[Array, "rows"], valid: Bool[Array, "rows"]) -> Float[Array, ""]:
@@ -11,28 +11,32 @@ def _mean(values: Float[Array, "rows"], valid: Bool[Array, "rows"]) -> Float[Arr
 
 
 def cross_entropy(
-    logits: Float[Array, "rows 2"], occupied: Bool[Array, "rows"], valid: Bool[Array, "rows"]
+    logits: Float[Array, "rows classes"], labels: Int[Array, "rows"], valid: Bool[Array, "rows"]
 ) -> Float[Array, ""]:
-    labels = occupied.astype(jnp.int32)
     return _mean(optax.softmax_cross_entropy_with_integer_labels(logits, labels), valid)
 
 
 def lovasz_softmax(
-    logits: Float[Array, "rows 2"], occupied: Bool[Array, "rows"], valid: Bool[Array, "rows"]
+    logits: Float[Array, "rows classes"], labels: Int[Array, "rows"], valid: Bool[Array, "rows"]
 ) -> Float[Array, ""]:
     """A convex surrogate of 1 - IoU (Berman et al. 2018), averaged over the classes present."""
-    probabilities = jax.nn.softmax(logits)
-    # With two classes, both have the same errors, so one sort serves both.
-    errors = jnp.where(occupied, probabilities[:, 0], probabilities[:, 1]) * valid
+    members = (labels == jnp.arange(logits.shape[1])[:, None]) & valid
+    probabilities = jax.nn.softmax(logits).T
+    errors = jnp.where(members, 1 - probabilities, probabilities) * valid
+    # Two classes have the same errors, so one sort serves both.
+    errors = errors[:1] if len(errors) == 2 else errors
     order = jnp.argsort(jax.lax.stop_gradient(errors), descending=True)
-    members = (jnp.stack([~occupied, occupied]) & valid)[:, order]
+    errors, members, valid = (
+        jnp.take_along_axis(x, order, axis=1) for x in (errors, members, valid[None])
+    )
 
-    # What the IoU of each class would be if the k worst rows were wrong, for every k.
+    # How much each class's IoU falls if a row is wrong, given that all worse rows are. Differences
+    # of the IoUs themselves would lose most of their digits.
     size = members.sum(axis=1, keepdims=True)
     intersection = size - jnp.cumsum(members, axis=1)
-    union = size + jnp.cumsum(members[::-1], axis=1)
-    steps = jnp.diff(1 - intersection / jnp.maximum(union, 1), axis=1, prepend=0)
-    return _mean(jnp.dot(steps, errors[order], precision="highest"), size[:, 0] > 0)
+    union = jnp.maximum(size + jnp.cumsum(valid & ~members, axis=1), 1)
+    steps = jnp.where(members, 1, intersection / jnp.maximum(union - 1, 1)) / union
+    return _mean(jnp.vecdot(steps, errors, precision="highest"), size[:, 0] > 0)
 
 
 def squared_error(

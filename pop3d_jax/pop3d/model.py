@@ -1,17 +1,20 @@
 """A trained network with its preprocessing and its teacher's words: load, predict, export."""
 
+import copy
 import functools
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float, Real
 
-from data_pipeline import files, geometry, loader
+from data_pipeline import files, geometry, padding
 from data_pipeline.errors import InputError
-from data_pipeline.frame import Frame, resize_images
+from data_pipeline.frame import Frame
+from pop3d_jax import sharding
 from pop3d_jax.backbones.pretrained import Checkpoint, Params
+from pop3d_jax.pop3d.closed_set import ClassScorer
 from pop3d_jax.pop3d.description import MODEL_FILE, RUN_FILE, Description
 from pop3d_jax.pop3d.lifted import LiftedTeacher
 from pop3d_jax.pop3d.network import Pop3D, Scene
@@ -30,8 +33,9 @@ class Model:
     needs_lidar = False
 
     def __init__(self, description: Description, params: Params) -> None:
-        self.description, self.params = description, params
+        self.description, self.params = description, jax.device_put(params)
         self.network = Pop3D(description.recipe.model, description.features)
+        self._load_scorer = functools.cache(functools.partial(_scorer, description))
 
     @classmethod
     def load(cls, folder: str | Path) -> "Model":
@@ -56,25 +60,29 @@ class Model:
             self.description.write(scratch / MODEL_FILE)
             checkpoints.save_params(scratch / "params", self.params)
 
-    @functools.cached_property
-    def scorer(self) -> QueryScorer:
-        recipe = self.description.recipe
-        checkpoint = Checkpoint.find(recipe.teacher.name)
-        if checkpoint.fingerprint != (expected := self.description.teacher["model"]["weights"]):
-            raise InputError(
-                f"The weights of {checkpoint.name} ({checkpoint.fingerprint}) are not those that "
-                f"taught this model ({expected}), so its words would mean something else. "
-                "Restore that checkpoint."
-            )
-        return QueryScorer(TextEncoder(checkpoint), recipe.queries)
+    @property
+    def scorer(self) -> QueryScorer | ClassScorer:
+        return self._load_scorer()
+
+    def replicas(self) -> list["Model"]:
+        """One model on each device. They share the text model."""
+        models = []
+        for params in sharding.on_each_device(self.params):
+            models.append(copy.copy(self))
+            models[-1].params = params
+        return models
+
+    def inputs(self, frame: Frame) -> tuple[Real[np.ndarray, "cameras h w 3"], Rig]:
+        """What the network is given."""
+        spec = self.network.spec
+        rig = spec.rig(frame.image_from_ego @ frame.ego_from_grid(spec.grid))
+        return spec.backbone.resize(frame.read_images()), rig
 
     def predict(self, frame: Frame) -> Prediction:
         spec = self.network.spec
         ego_from_grid = frame.ego_from_grid(spec.grid)
         ego_from_voxel = ego_from_grid @ spec.grid.metres_from_voxel
-        images = resize_images(frame.read_images(), spec.backbone.image_size)
-        rig = spec.rig(frame.image_from_ego @ ego_from_grid)
-        scene, occupancy = _encode(self.network, self.params, images, rig)
+        scene, occupancy = _encode(self.network, self.params, *self.inputs(frame))
 
         def features_at(points: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "points d"]:
             inside = spec.grid.clamp(geometry.transform(np.linalg.inv(ego_from_grid), points))
@@ -87,31 +95,51 @@ class Model:
         self, scene: Scene, coordinates: Float[np.ndarray, "points 3"]
     ) -> Float[np.ndarray, "points d"]:
         """In pieces of one size, so that no number of points compiles anew."""
-        rows = loader.round_up(len(coordinates), _POINTS_AT_ONCE)
-        pieces = loader.pad(coordinates.astype(np.float32), (rows,)).reshape(-1, _POINTS_AT_ONCE, 3)
+        rows = padding.round_up(len(coordinates), _POINTS_AT_ONCE)
+        pieces = padding.pad(coordinates.astype(np.float32), (rows,)).reshape(
+            -1, _POINTS_AT_ONCE, 3
+        )
         features = [_language(self.network, self.params, scene, piece) for piece in pieces]
         return np.concatenate(features)[: len(coordinates)]
 
 
-def load(model: str | Path) -> Predictor:
-    """Opens an exported folder, a run folder, or "teacher:PRESET"."""
+def load(model: str | Path, overrides: dict[str, Any] | None = None) -> Predictor:
+    """Opens an exported folder, a run folder, or "teacher:PRESET", which may have `overrides`."""
     if str(model).startswith("teacher:"):
-        return LiftedTeacher(load_recipe(str(model).removeprefix("teacher:")))
+        return LiftedTeacher(load_recipe(str(model).removeprefix("teacher:"), overrides))
+    if overrides:
+        raise InputError("A trained model's config is fixed. Only teacher:PRESET takes overrides.")
     return Model.load(model)
+
+
+def _scorer(description: Description) -> QueryScorer | ClassScorer:
+    recipe = description.recipe
+    if recipe.model.language_head is None:
+        return ClassScorer()
+    checkpoint = Checkpoint.find(recipe.teacher.name)
+    # Only a checkpoint that also gave the image features is on record.
+    taught = description.teacher.get("model")
+    if taught and checkpoint.fingerprint != taught["weights"]:
+        raise InputError(
+            f"The weights of {checkpoint.name} ({checkpoint.fingerprint}) are not those that "
+            f"taught this model ({taught['weights']}), so its words would mean something else. "
+            "Restore that checkpoint."
+        )
+    return QueryScorer(TextEncoder(checkpoint, description.features), recipe.queries)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _encode(
-    network: Pop3D, params: Params, images: UInt8[Array, "cameras h w 3"], rig: Rig
+    network: Pop3D, params: Params, images: Real[Array, "cameras h w 3"], rig: Rig
 ) -> tuple[Scene, Float[Array, "x y z"]]:
-    model: Any = network.bind({"params": params})
-    scene = model.encode(model.backbone_maps(images), rig)
-    return scene, jax.nn.softmax(model.occupancy(model.voxel_features(scene)))[..., 1]
+    with network.running(params) as model:
+        scene = model.encode(model.backbone_maps(images), rig)
+        return scene, model.occupied(model.voxel_features(scene))
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _language(
     network: Pop3D, params: Params, scene: Scene, points: Float[Array, "points 3"]
 ) -> Float[Array, "points d"]:
-    model: Any = network.bind({"params": params})
-    return model.language(model.point_features(scene, points))
+    with network.running(params) as model:
+        return model.language(model.point_features(scene, points))

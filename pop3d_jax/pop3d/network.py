@@ -1,7 +1,8 @@
 """POP-3D (Vobecky et al. 2023). Everything here is for one frame; the trainer maps over a batch."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -11,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, Real
 from pydantic import PositiveInt
 
+from data_pipeline import classes
 from data_pipeline.errors import InputError
 from data_pipeline.geometry import VoxelGrid
 from pop3d_jax.backbones.backbone import Backbone, BackboneSpec
@@ -19,6 +21,11 @@ from pop3d_jax.backbones.pretrained import Params
 from pop3d_jax.ops import projection, sampling
 from pop3d_jax.pop3d.encoder import Encoder, EncoderSpec, fan_in_uniform
 from pop3d_jax.pop3d.planes import Plane, Rig, three_planes
+from pop3d_jax.precision import Precision, compute_type, computing
+
+# Where attention samples, the frozen statistics of batch normalisation, and the teacher's scale.
+_ALWAYS_FLOAT32 = r"\.pattern|bn\d?\.|^language_(mean|scale)"
+_LARGE_IMAGE = 500_000  # Values.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,19 +39,25 @@ class HeadSpec:
 @dataclasses.dataclass(frozen=True)
 class ModelSpec:
     """Attributes:
+    language_head: None gives the supervised baseline, whose other head then predicts classes.
     image_shortcut: Whether a voxel or point also reads the image feature that it projects to.
         The planes alone blur what is small, because each cell serves a whole pillar.
     fade_at_boundary: Whether point features fade within half a voxel of the grid's faces, as
         the published ones do. Otherwise the outermost voxels extend outwards.
+    precision: The type of activations. Geometry and losses are always float32.
+    rematerialise: Whether training computes each block again in the backward pass, which takes
+        about a third more time and far less memory.
     """
 
     grid: VoxelGrid
     backbone: BackboneSpec
     encoder: EncoderSpec
     occupancy_head: HeadSpec
-    language_head: HeadSpec
+    language_head: HeadSpec | None
     image_shortcut: bool
     fade_at_boundary: bool
+    precision: Precision
+    rematerialise: bool
 
     @property
     def planes(self) -> tuple[Plane, ...]:
@@ -71,7 +84,7 @@ class Scene(NamedTuple):
 
 
 class Outputs(NamedTuple):
-    occupancy_logits: Float[Array, "x y z 2"]  # Empty, occupied.
+    occupancy_logits: Float[Array, "x y z classes"]  # Empty and occupied, unless supervised.
     language: Float[Array, "points d"]
 
 
@@ -100,11 +113,15 @@ class Pop3D(nn.Module):
 
     def setup(self) -> None:
         spec, width = self.spec, self.spec.encoder.width
-        self.backbone = Backbone(spec.backbone)
+        self.backbone = Backbone(spec.backbone, compute_type(spec.precision), spec.rematerialise)
         self.pyramid = FeaturePyramid(width, spec.encoder.levels)
-        self.encoder = Encoder(spec.encoder, spec.planes)
-        self.occupancy_head = Head(spec.occupancy_head, width, 2)
-        self.language_head = Head(spec.language_head, spec.language_head.hidden, self.features)
+        self.encoder = Encoder(spec.encoder, spec.planes, spec.rematerialise)
+        head = nn.remat(Head) if spec.rematerialise else Head
+        if spec.language_head is None:
+            self.occupancy_head = head(spec.occupancy_head, width, len(classes.NAMES))
+            return
+        self.occupancy_head = head(spec.occupancy_head, width, 2)
+        self.language_head = head(spec.language_head, spec.language_head.hidden, self.features)
         # Constants that lead from the language head's standardised output to the teacher's space.
         self.language_mean = self.param("language_mean", nn.initializers.zeros, (self.features,))
         self.language_scale = self.param("language_scale", nn.initializers.ones, ())
@@ -119,12 +136,21 @@ class Pop3D(nn.Module):
     def backbone_maps(
         self, images: Real[Array, "cameras h w 3"]
     ) -> list[Float[Array, "cameras _ _ _"]]:
-        return self.backbone(images)
+        if jax.default_backend() != "cpu" or images[0].size < _LARGE_IMAGE:
+            return self.backbone(images)
+        # One large image keeps a CPU as busy as six, in a sixth of the memory.
+        one_at_a_time = nn.scan(
+            lambda backbone, _, image: (None, backbone(image[None])),
+            variable_broadcast="params",
+            variable_axes={"intermediates": 0},
+            split_rngs={"params": False},
+        )
+        return [level[:, 0] for level in one_at_a_time(self.backbone, None, images)[1]]
 
     def encode(
         self, maps: Sequence[Float[Array, "cameras _ _ _"]], rig: Rig, *, train: bool = False
     ) -> Scene:
-        levels = self.pyramid(maps)
+        levels = self.pyramid([level.astype(compute_type(self.spec.precision)) for level in maps])
         return Scene(self.encoder(levels, rig, train=train), levels[0], rig.image_from_grid)
 
     def voxel_features(
@@ -144,8 +170,9 @@ class Pop3D(nn.Module):
         position = points - 0.5
         if not self.spec.fade_at_boundary:
             position = jnp.clip(position, 0, np.subtract(self.spec.grid.shape, 1))
+        position = position.T[:, None]
         hw, zh, wz = (
-            sampling.sample(table, position[:, plane.column_axis], position[:, plane.row_axis])
+            sampling.sample(table[None], position[plane.column_axis], position[plane.row_axis])[0]
             for plane, table in zip(self.spec.planes, scene.planes, strict=True)
         )
         return hw + zh + wz + self._shortcut(scene, points)
@@ -156,11 +183,30 @@ class Pop3D(nn.Module):
         metres = points * self.spec.grid.voxel_size + np.array(self.spec.grid.lower)
         return projection.read_images(scene.images, scene.image_from_grid, metres)
 
-    def occupancy(self, features: Float[Array, "*points c"]) -> Float[Array, "*points 2"]:
-        return self.occupancy_head(features)
+    def occupancy(self, features: Float[Array, "*points c"]) -> Float[Array, "*points classes"]:
+        return self.occupancy_head(features).astype(jnp.float32)
+
+    def occupied(self, features: Float[Array, "*points c"]) -> Float[Array, "*points"]:
+        """A probability that passes a half where the best logit is not that of empty space."""
+        logits = self.occupancy(features)
+        if self.spec.language_head is None:
+            return nn.sigmoid(
+                logits[..., 1 : classes.FREE].max(axis=-1) - logits[..., classes.FREE]
+            )
+        return nn.sigmoid(logits[..., 1] - logits[..., 0])
 
     def language(self, features: Float[Array, "*points c"]) -> Float[Array, "*points d"]:
+        if self.spec.language_head is None:
+            return self.occupancy(features)[..., 1 : classes.FREE]
         return self.language_mean + self.language_scale * self.language_head(features)
+
+    @nn.nowrap
+    @contextlib.contextmanager
+    def running(self, params: Params, dropout_key: Array | None = None) -> Iterator[Any]:
+        """Yields the network bound to `params`, in the spec's precision."""
+        with computing(self.spec.precision, params, keep=_ALWAYS_FLOAT32) as cast:
+            rngs = {} if dropout_key is None else {"dropout": dropout_key}
+            yield self.bind({"params": cast}, rngs=rngs)
 
     @nn.nowrap
     def fresh_params(self, key: Array) -> Params:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from data_pipeline import geometry, loader
+from data_pipeline import geometry, padding
 from data_pipeline.geometry import VoxelGrid
 
 # Capacities are multiples of a tenth of a plane, so similar rigs share one compiled program.
@@ -52,8 +52,8 @@ class Plane:
             np.flatnonzero(geometry.in_view(projection, self.anchors).any(axis=1))
             for projection in image_from_grid
         ]
-        capacity = loader.round_up(max(map(len, seen)), math.ceil(self.size / _BUCKETS))
-        return np.array([loader.pad(queries, (capacity,)) for queries in seen], np.int32)
+        capacity = padding.round_up(max(map(len, seen)), math.ceil(self.size / _BUCKETS))
+        return np.array([padding.pad(queries, (capacity,)) for queries in seen], np.int32)
 
 
 @functools.cache

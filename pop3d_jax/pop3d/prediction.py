@@ -13,7 +13,9 @@ from PIL import Image
 from data_pipeline import files, geometry
 from data_pipeline.frame import Frame
 from data_pipeline.geometry import Transform
+from pop3d_jax.pop3d.closed_set import ClassAnswers, ClassScorer
 from pop3d_jax.teachers import QueryScorer
+from pop3d_jax.teachers.queries import Answers
 from pop3d_jax.viewer import colours, picture, surfaces
 
 FORMAT_VERSION = 1
@@ -25,7 +27,10 @@ class Predictor(Protocol):
     needs_lidar: bool
 
     @property
-    def scorer(self) -> QueryScorer: ...
+    def scorer(self) -> QueryScorer | ClassScorer: ...
+
+    def replicas(self) -> Sequence["Predictor"]:
+        """Copies that can predict at the same time."""
 
     def predict(self, frame: Frame) -> "Prediction": ...
 
@@ -63,18 +68,17 @@ class Prediction:
         return self.seen & surfaces.visible(self.occupied, self.ego_from_voxel, self.frame.cameras)
 
     @functools.cached_property
-    def features(self) -> Float[np.ndarray, "voxels d"]:
-        """Every voxel's language feature, in row-major order. Kept, so further queries are fast."""
-        return self.features_at(self.voxel_points.reshape(-1, 3))
+    def _answers(self) -> Answers | ClassAnswers:
+        """Keeps every voxel's language feature, so that further queries run no network."""
+        return self.predictor.scorer.over(self.features_at(self.voxel_points.reshape(-1, 3)))
 
     def query(self, *queries: str) -> Float[np.ndarray, "x y z queries"]:
-        """The relevance of every voxel, from 0 to 1. Separate alternatives with "|"."""
-        scores = self.predictor.scorer.relevance(self.features, queries)
-        return scores.reshape(*self.occupancy.shape, len(queries))
+        """The relevance of every voxel; higher is better. Separate alternatives with "|"."""
+        return self._answers.relevance(queries).reshape(*self.occupancy.shape, len(queries))
 
     def classify(self, *classes: str) -> Int[np.ndarray, "x y z"]:
         """The index of the best class for every voxel, occupied or not."""
-        return self.predictor.scorer.classify(self.features, classes).reshape(self.occupancy.shape)
+        return self._answers.classify(classes).reshape(self.occupancy.shape)
 
     def save(
         self, path: str | Path, queries: Sequence[str] = (), classes: Sequence[str] = ()
@@ -98,10 +102,12 @@ class Prediction:
     ) -> UInt8[np.ndarray, "h w 3"]:
         """The camera images beside the visible surfaces, coloured by query, class or height."""
         voxels = np.argwhere(self.surface)
+        if queries or classes:
+            answers = self.predictor.scorer.over(self.features_at(self.voxel_points[self.surface]))
         if queries:
-            colouring = colours.by_query(self.query(*queries)[self.surface], queries)
+            colouring = colours.by_query(answers.probability(queries), queries)
         elif classes:
-            colouring = colours.by_class(self.classify(*classes)[self.surface], classes)
+            colouring = colours.by_class(answers.classify(classes), classes)
         else:
             heights = geometry.transform(self.ego_from_voxel, voxels + 0.5)[:, 2]
             colouring = colours.by_height(heights)

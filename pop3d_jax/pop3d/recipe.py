@@ -2,12 +2,12 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from data_pipeline.errors import InputError
-from data_pipeline.keyframes import StorageSpec
+from data_pipeline.targets.stored import StorageSpec
 from pop3d_jax import presets
 from pop3d_jax.pop3d.network import ModelSpec
 from pop3d_jax.teachers import QuerySpec, TeacherSpec
@@ -19,16 +19,21 @@ class DataSpec:
     """Attributes:
     train_split: The split to train on.
     val_split: The split to validate on.
-    validation_frames: How many of its frames the periodic validation scores.
+    share_of_scenes: How much of the training split to use, as a share of its scenes.
+    validation_frames: How many validation frames the periodic validation scores.
     prepared: The folder for prepared data, which runs may share; "" means RUN/prepared.
+    written_features: A folder with features that the POP-3D authors' scripts wrote, to take
+        as targets instead of running the teacher; or "".
     cache_backbone: Whether to run a frozen backbone once, during preparation.
     """
 
     storage: StorageSpec
     train_split: str
     val_split: str
+    share_of_scenes: Annotated[float, Field(gt=0, le=1)]
     validation_frames: PositiveInt
     prepared: str
+    written_features: str
     cache_backbone: bool
 
 
@@ -37,12 +42,15 @@ class TargetSpec:
     """Attributes:
     occupancy: "carved" teaches only what LiDAR rays observed. "clamped" is the paper's: far
         points move onto the boundary, and all space without a point is empty.
+    occupancy_rows: The most observed voxels that a step takes from a frame. Beyond that, and
+        beyond `language_rows`, it takes a random choice, so no frame changes an array's shape.
     language_rows: The most pairs of point and teacher feature that a step takes from a frame.
     language_weight: The weight of the squared error beside the occupancy losses.
     standardise: Whether that error is measured in units of the teacher's own variance.
     """
 
     occupancy: Literal["carved", "clamped"]
+    occupancy_rows: PositiveInt
     language_rows: PositiveInt
     language_weight: NonNegativeFloat
     standardise: bool

@@ -10,19 +10,27 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from data_pipeline import keyframes, loader
+from data_pipeline import loader
 from data_pipeline.dataset import Split
 from data_pipeline.errors import InputError
+from data_pipeline.keyframes import KeyframeBuilder
 from data_pipeline.records import Records
 from data_pipeline.sources import open_dataset
-from pop3d_jax.backbones import backbone, cache
+from data_pipeline.targets.stored import (
+    FromLabels,
+    FromTeacher,
+    FromWrittenFeatures,
+    Targets,
+    language_rows,
+)
+from pop3d_jax.backbones import backbone, cache, fpn
 from pop3d_jax.backbones.pretrained import Params
 from pop3d_jax.pop3d import evaluation, examples, objective
 from pop3d_jax.pop3d.description import RUN_FILE, Description
 from pop3d_jax.pop3d.model import Model
 from pop3d_jax.pop3d.network import Pop3D
 from pop3d_jax.pop3d.recipe import Recipe
-from pop3d_jax.teachers import Teacher
+from pop3d_jax.teachers import image_teacher
 from pop3d_jax.training import checkpoints, trainer
 
 log = logging.getLogger(__name__)
@@ -36,11 +44,11 @@ def prepare(recipe: Recipe, data: str | Path, workdir: str | Path) -> None:
     log.info("%d keyframes are ready in %s.", len(run.prepared.keyframes), run.prepared_folder)
 
 
-def train(recipe: Recipe, data: str | Path, workdir: str | Path) -> Model:
+def train(recipe: Recipe, data: str | Path, workdir: str | Path, *, profile: bool = False) -> Model:
     """Prepares what is missing, resumes what exists, and writes `scores.json` into `workdir`."""
     run = Run(recipe, Path(data), Path(workdir))
     run.claim_folder()
-    model = Model(run.description, trainer.train(run.task(), recipe, run.workdir))
+    model = Model(run.description, trainer.train(run.task(), recipe, run.workdir, profile=profile))
     scores = evaluation.evaluate(model, run.validation)
     scores.save(run.workdir / "scores.json")
     log.info("%s", scores)
@@ -59,20 +67,21 @@ class Run:
     def __init__(self, recipe: Recipe, data: Path, workdir: Path) -> None:
         self.recipe, self.workdir = recipe, workdir
         self.prepared_folder = Path(recipe.data.prepared or workdir / "prepared")
-        self.training, self.validation = open_dataset(data).training_splits(
+        training, self.validation = open_dataset(data).training_splits(
             recipe.data.train_split, recipe.data.val_split
         )
+        self.training = training.share_of_scenes(recipe.data.share_of_scenes)
         log.info(
             "Training: %s. Validation: %s.", self.training.summary(), self.validation.summary()
         )
-        self.teacher = Teacher(recipe.teacher)
-        self.network = Pop3D(recipe.model, self.teacher.features)
+        self.targets = _targets(recipe)
+        self.network = Pop3D(recipe.model, self.targets.width)
 
     @functools.cached_property
     def description(self) -> Description:
         frames = hashlib.sha256("".join(frame.fingerprint() for frame in self.training).encode())
         summary = f"{len(self.training)} frames, {frames.hexdigest()[:12]}"
-        return Description(self.recipe, self.teacher.identity, self.teacher.features, summary)
+        return Description(self.recipe, self.targets.identity, self.targets.width, summary)
 
     def claim_folder(self) -> None:
         """Records what is trained here, unless that would continue a different run."""
@@ -96,21 +105,24 @@ class Run:
     def prepared(self) -> Prepared:
         # Loaded first, so that a wrong backbone file does not wait for the teacher to finish.
         backbone_params = self.backbone_params
-        builder = keyframes.KeyframeBuilder(self.teacher, self.recipe.data.storage)
-        stored = builder.prepare(self.prepared_folder, self.training)
+        stored = KeyframeBuilder(self.targets).prepare(self.prepared_folder, self.training)
         if not self.recipe.data.cache_backbone:
             return Prepared(stored, None)
         maps = cache.BackboneCache(self.recipe.model.backbone, backbone_params)
         return Prepared(stored, maps.prepare(self.prepared_folder, self.training))
 
     def task(self) -> trainer.Task:
-        stored = self.prepared.keyframes
-        constants = _language_statistics(stored) if self.recipe.targets.standardise else {}
-        fresh = self.network.fresh_params(jax.random.key(self.recipe.seed))
+        recipe, stored = self.recipe, self.prepared.keyframes
+        params = self.network.fresh_params(jax.random.key(recipe.seed))
+        params["backbone"] = self.backbone_params
+        if recipe.model.backbone.is_resnet:
+            params["pyramid"] = fpn.load_weights(params["pyramid"], recipe.model.backbone.weights)
+        if recipe.targets.standardise and recipe.model.language_head:
+            params |= _language_statistics(stored)
         return trainer.Task(
-            params=fresh | constants | {"backbone": self.backbone_params},
+            params=params,
             trains=self.network.trains,
-            loss=functools.partial(objective.loss, self.recipe, self.network),
+            loss=functools.partial(objective.loss, recipe, self.network),
             batches=self._batches,
             validate=self._validate,
         )
@@ -137,6 +149,14 @@ class Run:
         return trainer.Report(evaluation.evaluate(model, frames).metrics, {"occupancy": picture})
 
 
+def _targets(recipe: Recipe) -> Targets:
+    if recipe.model.language_head is None:
+        return FromLabels()
+    if recipe.data.written_features:
+        return FromWrittenFeatures(Path(recipe.data.written_features))
+    return FromTeacher(image_teacher(recipe.teacher), recipe.data.storage)
+
+
 def _spread(split: Split, count: int) -> Split:
     """At most `count` frames, from all over the split."""
     return split[:: -(-len(split) // count)]
@@ -152,8 +172,8 @@ def _language_statistics(stored: Records) -> Params:
     for index in rng.permutation(len(stored))[:_FRAMES_FOR_STATISTICS]:
         keyframe = stored[index]
         everything = np.ones(len(keyframe["points"]), bool)
-        rows.append(keyframes.language_targets(keyframe, everything, 512, rng)[1])
-    features = np.concatenate(rows)
+        rows.append(language_rows(keyframe, everything, 512, rng)[1])
+    features = np.concatenate(rows, dtype=np.float32)
     if len(features) < 2:
         raise InputError("No LiDAR point projects into any image. Check the calibration.")
     scale = np.sqrt(features.var(axis=0).mean())

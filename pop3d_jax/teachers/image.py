@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from PIL import Image
 
+from data_pipeline.errors import InputError
 from data_pipeline.frame import resize_images
 from pop3d_jax import sharding
 from pop3d_jax.backbones import dinov2
@@ -26,19 +27,31 @@ class TeacherSpec:
         patches that DINOv2 finds alike, which spreads a feature over its whole object.
     sharpness: The factor on DINOv2's cosines, before the softmax that weights this average.
     image_size: Height and width, rounded to whole patches (CLIP) or tiles (SigLIP).
+    maskclip_plus: A MaskCLIP+ weight file, or "". With one, the image features are its own, and
+        `name` supplies only the text embeddings.
     """
 
     name: str = "google/siglip2-base-patch16-224"
     smoother: str = "facebook/dinov2-small"
     sharpness: float = 10.0
     image_size: tuple[int, int] = (448, 896)
+    maskclip_plus: str = ""
+
+    def __post_init__(self) -> None:
+        if self.name.endswith(".pth"):
+            raise InputError("Give a MaskCLIP+ file as teacher.maskclip_plus, not as teacher.name.")
+        if self.maskclip_plus and (self.smoother or "siglip" in self.name.lower()):
+            raise InputError(
+                "teacher.maskclip_plus needs an empty teacher.smoother, and CLIP ViT-B/16 as "
+                "teacher.name, as in the preset `paper`."
+            )
 
 
 class Teacher:
     """Turns images into maps of unit features, on all devices. Weights load on first use."""
 
     def __init__(self, spec: TeacherSpec) -> None:
-        self.spec = spec
+        self.spec, self.image_size = spec, spec.image_size
         self.checkpoint = Checkpoint.find(spec.name)
         self._tower, _ = families.towers(self.checkpoint)
         self._smoother = Checkpoint.find(spec.smoother) if spec.smoother else None

@@ -3,10 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 import numpy as np
 import scipy.special
 from jaxtyping import Float, Int
+from tqdm import tqdm
 
 from data_pipeline.errors import InputError
 
@@ -19,6 +21,7 @@ class QuerySpec:
     templates: Sentences with `{}` where the phrase goes. Their embeddings are averaged.
     background: The words that every query competes with.
     temperature: The factor on cosines, before the softmax over a query and the background.
+    score: That softmax, or the paper's plain dot product of feature and embedding.
     """
 
     templates: tuple[str, ...] = (
@@ -39,6 +42,7 @@ class QuerySpec:
         "pole",
     )
     temperature: float = 100.0
+    score: Literal["background", "dot"] = "background"
 
     def __post_init__(self) -> None:
         if not self.templates or any("{}" not in template for template in self.templates):
@@ -67,43 +71,75 @@ class QueryScorer:
     ) -> None:
         self.spec = spec
         self._encode = encode
-        self._embedding = functools.cache(self._embed)
+        self._embeddings: dict[tuple[str, tuple[str, ...]], np.ndarray] = {}
 
-    def relevance(
-        self, features: Float[np.ndarray, "points d"], queries: Sequence[str]
-    ) -> Float[np.ndarray, "points queries"]:
-        """The probability that a feature means the query rather than any background word.
+    def embed(
+        self, words: Sequence[str], templates: Sequence[str] = ()
+    ) -> Float[np.ndarray, "words d"]:
+        """Unit vectors, each a mean over `templates`, which default to the spec's."""
+        keys = [(_plain(word), tuple(templates or self.spec.templates)) for word in words]
+        new = [key for key in dict.fromkeys(keys) if key not in self._embeddings]
+        for word, own in tqdm(new, desc="embedding", unit="phrase", leave=False, delay=5):
+            mean = self._encode([template.replace("{}", word) for template in own]).mean(axis=0)
+            self._embeddings[word, own] = (mean / np.linalg.norm(mean)).astype(np.float32)
+        return np.array([self._embeddings[key] for key in keys])
 
-        A query counts with its best phrase, and never depends on the other queries. A feature
-        of zeros stands for none, and scores 0.
+    def learn(self, queries: Sequence[str]) -> None:
+        """Embeds now whatever these queries will need."""
+        background = self.spec.background if self.spec.score == "background" else ()
+        self.embed([*background, *(phrase for query in queries for phrase in phrases(query))])
+
+    def over(self, features: Float[np.ndarray, "points d"]) -> "Answers":
+        return Answers(self, features)
+
+
+class Answers:
+    """Questions about fixed features. After the first, each costs one pass over them."""
+
+    def __init__(self, scorer: QueryScorer, features: Float[np.ndarray, "points d"]) -> None:
+        self._scorer, self._features = scorer, features
+        self._words = [_plain(word) for word in scorer.spec.background]
+
+    def relevance(self, queries: Sequence[str]) -> Float[np.ndarray, "points queries"]:
+        """`probability` or the dot product, as the spec says. A query never affects another."""
+        if self._scorer.spec.score == "background":
+            return self.probability(queries)
+        return np.stack([self._products(phrases(query)).max(axis=0) for query in queries], axis=1)
+
+    def probability(self, queries: Sequence[str]) -> Float[np.ndarray, "points queries"]:
+        """That a feature means the query's best phrase rather than any background word.
+
+        A feature of zeros stands for none, and scores 0.
         """
-        words = [_plain(word) for word in self.spec.background]
-        background = self._logits(features, words)
-        scores = np.empty((len(features), len(queries)), np.float32)
-        for column, query in enumerate(queries):
-            own = phrases(query)
+        scores = np.empty((len(self._features), len(queries)), np.float32)
+        for column, own in enumerate(map(phrases, queries)):
             # A query for "road" must not compete with itself.
-            rivals = background[:, [word not in own for word in words]]
-            margin = self._logits(features, own).max(axis=1) - np.logaddexp.reduce(rivals, axis=1)
-            scores[:, column] = scipy.special.expit(margin)
-        return scores * features.any(axis=1, keepdims=True)
+            rivals = self._background[[word not in own for word in self._words]]
+            margin = self._logits(own).max(axis=0) - _log_sum_exp(rivals)
+            scores[:, column] = scipy.special.expit(margin) * (self._lengths > 0)
+        return scores
 
-    def classify(
-        self, features: Float[np.ndarray, "points d"], classes: Sequence[str]
-    ) -> Int[np.ndarray, "points"]:
+    def classify(self, classes: Sequence[str]) -> Int[np.ndarray, "points"]:
         """For each feature, the index of the class that has the closest phrase."""
-        best = [self._logits(features, phrases(name)).max(axis=1) for name in classes]
-        return np.argmax(best, axis=0)
+        return np.argmax([self._products(phrases(name)).max(axis=0) for name in classes], axis=0)
 
-    def _logits(
-        self, features: Float[np.ndarray, "points d"], words: Sequence[str]
-    ) -> Float[np.ndarray, "points words"]:
-        embeddings = np.array([self._embedding(word) for word in words], np.float32)
-        lengths = np.sqrt(np.einsum("pd,pd->p", features, features))[:, None]
-        products = features @ embeddings.reshape(len(words), features.shape[1]).T
-        return self.spec.temperature * products / np.maximum(lengths, 1e-12)
+    @functools.cached_property
+    def _lengths(self) -> Float[np.ndarray, "points"]:
+        return np.sqrt(np.einsum("pd,pd->p", self._features, self._features))
 
-    def _embed(self, phrase: str) -> Float[np.ndarray, "d"]:
-        sentences = [template.replace("{}", phrase) for template in self.spec.templates]
-        mean = self._encode(sentences).mean(axis=0)
-        return mean / np.linalg.norm(mean)
+    @functools.cached_property
+    def _background(self) -> Float[np.ndarray, "words points"]:
+        return self._logits(self._words)
+
+    def _products(self, words: Sequence[str]) -> Float[np.ndarray, "words points"]:
+        return self._scorer.embed(words) @ self._features.T
+
+    def _logits(self, words: Sequence[str]) -> Float[np.ndarray, "words points"]:
+        cosines = self._products(words) / np.maximum(self._lengths, 1e-12)
+        return self._scorer.spec.temperature * cosines
+
+
+def _log_sum_exp(logits: Float[np.ndarray, "words points"]) -> Float[np.ndarray, "points"]:
+    """Several times faster than SciPy's, which also allows weights and signs."""
+    peak = logits.max(axis=0, initial=-1e30)
+    return peak + np.log(np.maximum(np.exp(logits - peak).sum(axis=0), 1))

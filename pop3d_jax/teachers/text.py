@@ -6,18 +6,27 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from etils import epy
 from jaxtyping import Float
 
 from data_pipeline.errors import InputError
 from pop3d_jax.backbones import pretrained
 from pop3d_jax.teachers import families
 
+with epy.lazy_imports():
+    import transformers
+
 
 class TextEncoder:
-    """Turns sentences into unit vectors."""
+    """Turns sentences into unit vectors, which must have `features` numbers if that is given."""
 
-    def __init__(self, checkpoint: pretrained.Checkpoint) -> None:
+    def __init__(self, checkpoint: pretrained.Checkpoint, features: int | None = None) -> None:
         _, tower = families.towers(checkpoint)
+        if features not in (None, tower.features):
+            raise InputError(
+                f"{checkpoint.name} embeds text in {tower.features} numbers, and the image "
+                f"features have {features}. Set teacher.name to the model that they belong to."
+            )
         config = checkpoint.config.text_config
         self._tokenizer = _load_tokenizer(checkpoint)
         self._length = config.max_position_embeddings
@@ -56,8 +65,6 @@ class TextEncoder:
 
 
 def _load_tokenizer(checkpoint: pretrained.Checkpoint) -> Any:
-    import transformers
-
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             checkpoint.folder, trust_remote_code=False

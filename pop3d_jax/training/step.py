@@ -17,6 +17,9 @@ Metrics: TypeAlias = dict[str, Float[Array, ""]]
 # From all parameters, one example and a random key, to the loss and its named terms.
 Loss: TypeAlias = Callable[[Params, Any, Array], tuple[Float[Array, ""], Metrics]]
 
+# On a CPU, XLA drops the barriers of `jax.checkpoint` early, and then undoes the rematerialisation.
+_KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+
 
 class State(NamedTuple):
     params: Params
@@ -34,6 +37,18 @@ def _updated(params: Params, changes: Params) -> Params:
     return traverse_util.unflatten_dict(flat)
 
 
+def gradients(
+    loss: Loss, trains: Callable[[str], bool], params: Params, example: Any, key: Array
+) -> tuple[Params, Metrics]:
+    """The gradients of one example's loss for the trainable parameters, and its terms."""
+
+    def objective(trained: Params) -> tuple[Array, Metrics]:
+        total, terms = loss(_updated(params, trained), example, key)
+        return total, {"loss": total, **terms}
+
+    return jax.grad(objective, has_aux=True)(trainable(params, trains))
+
+
 def make_step(
     loss: Loss, trains: Callable[[str], bool], optimiser: optax.GradientTransformation, mesh: Mesh
 ) -> Callable[[State, Any, Array], tuple[State, Metrics]]:
@@ -44,28 +59,22 @@ def make_step(
     """
 
     def local_gradients(params: Params, examples: tuple[Any, Array]) -> tuple[Params, Metrics]:
-        def objective(trained: Params, example: Any, key: Array) -> tuple[Array, Metrics]:
-            total, terms = loss(_updated(params, trained), example, key)
-            return total, {"loss": total, **terms}
-
         def accumulate(total: Params, example_and_key: tuple[Any, Array]) -> tuple[Params, Metrics]:
-            gradients, metrics = jax.grad(objective, has_aux=True)(trained, *example_and_key)
-            return optax.tree.add_scale(total, 1 / len(examples[1]), gradients), metrics
+            own, metrics = gradients(loss, trains, params, *example_and_key)
+            return optax.tree.add_scale(total, 1 / len(examples[1]), own), metrics
 
-        trained = trainable(params, trains)
-        gradients, metrics = jax.lax.scan(accumulate, optax.tree.zeros_like(trained), examples)
-        return gradients, jax.tree.map(jnp.mean, metrics)
+        zeros = optax.tree.zeros_like(trainable(params, trains))
+        total, metrics = jax.lax.scan(accumulate, zeros, examples)
+        return total, jax.tree.map(jnp.mean, metrics)
 
     def step(state: State, batch: Any, key: Array) -> tuple[State, Metrics]:
         keys = jax.random.split(key, len(jax.tree.leaves(batch)[0]))
         mean_gradients = sharding.mean_over_devices(local_gradients, mesh)
-        gradients, metrics = mean_gradients(state.params, (batch, keys))
+        mean, metrics = mean_gradients(state.params, (batch, keys))
         trained = trainable(state.params, trains)
-        updates, optimiser_state = optimiser.update(gradients, state.optimiser, trained)
+        updates, optimiser_state = optimiser.update(mean, state.optimiser, trained)
         params = _updated(state.params, optax.tree.add(trained, updates))
-        return State(params, optimiser_state), metrics | {
-            "gradient_norm": optax.tree.norm(gradients)
-        }
+        return State(params, optimiser_state), metrics | {"gradient_norm": optax.tree.norm(mean)}
 
     everywhere = sharding.replicated(mesh)
     return jax.jit(
@@ -73,4 +82,5 @@ def make_step(
         in_shardings=(everywhere, sharding.by_example(mesh), everywhere),
         out_shardings=everywhere,
         donate_argnums=0,
+        compiler_options=_KEEP_BARRIERS if mesh.devices.flat[0].platform == "cpu" else None,
     )

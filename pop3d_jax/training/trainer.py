@@ -10,18 +10,24 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from etils import epy
 from jaxtyping import UInt8
 from pydantic import NonNegativeInt, PositiveInt
-from tensorboardX import SummaryWriter
 from tqdm import tqdm
 
 from data_pipeline.errors import InputError
 from pop3d_jax import sharding
 from pop3d_jax.backbones.pretrained import Params
 from pop3d_jax.training import checkpoints, optimiser
+from pop3d_jax.training.feed import Feed
 from pop3d_jax.training.step import Loss, Metrics, State, make_step, trainable
 
+with epy.lazy_imports():  # Predicting does not need it.
+    import tensorboardX
+
 log = logging.getLogger(__name__)
+
+_TRACED_STEPS = 3  # After two that compile and warm up.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,11 +67,11 @@ class Task:
     validate: Callable[[Params], Report]
 
 
-def train(task: Task, spec: TrainingSpec, run: Path) -> Params:
+def train(task: Task, spec: TrainingSpec, run: Path, *, profile: bool = False) -> Params:
     """Trains to `spec.steps`, from the newest checkpoint in `run` if there is one.
 
     Data order and randomness follow from the seed and the step, so a resumed run ends where an
-    uninterrupted one would.
+    uninterrupted one would. With `profile`, a few steps are traced for TensorBoard and Perfetto.
     """
     mesh = sharding.data_mesh(spec.batch_size)
     log.info("Batches of %d on %d of %d devices.", spec.batch_size, mesh.size, jax.device_count())
@@ -84,26 +90,46 @@ def train(task: Task, spec: TrainingSpec, run: Path) -> Params:
             return state.params
 
         # Purging hides the curves that an interrupted run wrote after its last checkpoint.
-        board = stack.enter_context(SummaryWriter(str(run / "tensorboard"), purge_step=first + 1))
+        board = stack.enter_context(
+            tensorboardX.SummaryWriter(str(run / "tensorboard"), purge_step=first + 1)
+        )
         progress = stack.enter_context(tqdm(desc="training", total=spec.steps, initial=first))
         pending: list[Metrics] = []
+        feed = Feed(task.batches(first), sharding.by_example(mesh))
+        stack.callback(feed.close)
+        tracing = stack.enter_context(contextlib.ExitStack())
+        traced = (
+            range(first + 1, spec.steps + 1)[: _TRACED_STEPS + 2][-_TRACED_STEPS:]
+            if profile
+            else ()
+        )
         since = time.monotonic()
-        for step, batch in zip(range(first + 1, spec.steps + 1), task.batches(first), strict=False):
+        for step in range(first + 1, spec.steps + 1):
+            if step in traced[:1]:
+                tracing.enter_context(
+                    jax.profiler.trace(run / "tensorboard", create_perfetto_trace=True)
+                )
             key = jax.random.fold_in(jax.random.key(spec.seed), step)
-            state, metrics = train_step(state, batch, key)
+            state, metrics = train_step(state, next(feed), key)
             jax.block_until_ready(pending[-1:])  # Stay one step ahead of the devices, not more.
             pending.append(metrics)
             progress.update()
+            if step in traced[-1:]:
+                jax.block_until_ready(state)
+                tracing.close()
+                log.info("Wrote a trace under %s.", run / "tensorboard/plugins/profile")
 
             saving = step % spec.checkpoint_every == 0 or step == spec.steps
             validating = step % spec.validate_every == 0 or step == spec.steps
             if saving or validating or step % spec.log_every == 0:
                 means = _finite_means(pending, step)
                 means["seconds_per_step"] = (time.monotonic() - since) / len(pending)
+                means["data_wait_seconds"] = feed.take_seconds_waited() / len(pending)
                 means["learning_rate"] = float(rate(step - 1))
                 for name, value in means.items():
                     board.add_scalar(f"training/{name}", value, step)
-                progress.set_postfix(loss=f"{means['loss']:.3f}", refresh=False)
+                waiting = f"{means['data_wait_seconds'] / means['seconds_per_step']:.0%}"
+                progress.set_postfix(loss=f"{means['loss']:.3f}", data_wait=waiting, refresh=False)
                 if saving:
                     saved.save(step, state)
                 if validating:
@@ -124,7 +150,7 @@ def _finite_means(pending: list[Metrics], last_step: int) -> dict[str, float]:
     return {name: float(np.mean([metrics[name] for metrics in history])) for name in history[0]}
 
 
-def _publish(report: Report, board: SummaryWriter, step: int) -> None:
+def _publish(report: Report, board: "tensorboardX.SummaryWriter", step: int) -> None:
     for name, value in report.scores.items():
         board.add_scalar(f"validation/{name}", value, step)
     for name, picture in report.pictures.items():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool
 
-from data_pipeline import geometry
+from data_pipeline import geometry, rays
 from data_pipeline.frame import Camera
 from data_pipeline.geometry import Transform
 
@@ -30,11 +30,9 @@ def visible(
         (tried,) = np.nonzero(
             facing & geometry.in_view(camera.image_from_ego @ ego_from_voxel, targets)
         )
-        rays = targets[tried] - eye
-        lengths = np.linalg.norm(rays, axis=1)
-        ray, samples = geometry.march(eye, rays / lengths[:, None], lengths, step=0.25)
-        hit = geometry.look_up(occupied, samples)
-        metres = np.linalg.norm((samples[hit] - eye) @ ego_from_voxel[:3, :3].T, axis=1)
-        clear = np.delete(tried, ray[hit][metres > _CLEARANCE])
+        spans = targets[tried] - eye
+        metres = np.linalg.norm(spans @ ego_from_voxel[:3, :3].T, axis=1)
+        hits = rays.cast(occupied, eye, spans / metres[:, None], start=_CLEARANCE)
+        clear = tried[hits.enters >= metres]
         found[tuple(voxels[voxel[clear]].T)] = True
     return found

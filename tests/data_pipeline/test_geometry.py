@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_pipeline import geometry
+from data_pipeline import classes, geometry, rays
 from data_pipeline.geometry import VoxelGrid
 from data_pipeline.targets import occupancy
 
@@ -25,18 +25,66 @@ def test_voxelising_agrees_with_a_histogram(seed):
 
 @given(seeds)
 def test_resampling_to_a_finer_grid_and_back_changes_nothing(seed):
-    coarse = np.random.default_rng(seed).random((4, 3, 2)) < 0.3
-    fine = geometry.resample_occupancy(coarse, np.diag([2, 2, 2, 1.0]), (8, 6, 4))
+    coarse = np.random.default_rng(seed).integers(4, size=(4, 3, 2))
+    fine = geometry.resample(coarse, np.diag([2, 2, 2, 1.0]), (8, 6, 4), free=2)
     np.testing.assert_array_equal(fine, np.kron(coarse, np.ones((2, 2, 2), bool)))
-    back = geometry.resample_occupancy(fine, np.diag([0.5, 0.5, 0.5, 1]), coarse.shape)
+    back = geometry.resample(fine, np.diag([0.5, 0.5, 0.5, 1]), coarse.shape, free=2)
     np.testing.assert_array_equal(back, coarse)
 
 
 def test_a_small_voxel_survives_coarsening():
     fine = np.zeros((6, 3, 3), bool)
     fine[3, 0, 0] = True
-    coarse = geometry.resample_occupancy(fine, np.diag([1 / 3, 1 / 3, 1 / 3, 1]), (2, 1, 1))
+    coarse = geometry.resample(fine, np.diag([1 / 3, 1 / 3, 1 / 3, 1]), (2, 1, 1), free=0)
     assert coarse.ravel().tolist() == [False, True]
+
+
+@given(seeds)
+def test_the_majority_agrees_with_counting(seed):
+    rng = np.random.default_rng(seed)
+    points, labels = rng.uniform(-1, 3, (60, 3)), rng.integers(3, size=60)
+    voted = geometry.majority((2, 3, 2), points, labels, default=9)
+    for voxel in np.ndindex(voted.shape):
+        own = labels[np.all(np.floor(points) == voxel, axis=1)]
+        assert voted[voxel] == (np.bincount(own).argmax() if len(own) else 9)
+
+
+def brute_force_cast(occupied, origin, direction, start):
+    """Intersects the ray with every occupied voxel's box."""
+    best = np.inf, np.inf, -1
+    for index in np.flatnonzero(occupied):
+        enters, leaves = start, np.inf
+        for low, o, d in zip(
+            np.unravel_index(index, occupied.shape), origin, direction, strict=True
+        ):
+            if d:
+                near, far = sorted([(low - o) / d, (low + 1 - o) / d])
+                enters, leaves = max(enters, near), min(leaves, far)
+            elif not low <= o < low + 1:
+                leaves = -np.inf
+        best = min(best, (enters, leaves, index)) if enters < leaves else best
+    return best
+
+
+@given(seeds, st.sampled_from([0.0, 1.5]))
+def test_casting_agrees_with_brute_force_from_inside_and_outside(seed, start):
+    rng = np.random.default_rng(seed)
+    occupied, origins = rng.random((6, 5, 4)) < 0.15, rng.uniform(-2, 7, (40, 3))
+    directions = rng.uniform(0, 4, (40, 3)) - origins
+    directions[:20] *= rng.permuted(np.tile([[0, 1, 1], [0, 0, 1]], (10, 1)), axis=1)
+    hits = rays.cast(occupied, origins, directions / 3, start)
+    wanted = [
+        brute_force_cast(occupied, *ray, start) for ray in zip(origins, directions / 3, strict=True)
+    ]
+    np.testing.assert_allclose(np.transpose([hits.enters, hits.leaves, hits.voxel]), wanted)
+
+
+def test_a_ray_through_edges_and_along_faces():
+    occupied = np.zeros((3, 3, 1), bool)
+    occupied[2, 2], occupied[0, 1] = True, True
+    directions = np.array([[1.0, 1, 0], [0, 1, 0]])
+    hits = rays.cast(occupied, np.array([[0.5, 0.5, 0.5], [0, 0, 0]]), directions)
+    assert (hits.voxel.tolist(), hits.enters.tolist()) == ([8, 1], [1.5, 1])
 
 
 def test_a_ray_frees_what_it_crosses_and_nothing_behind():
@@ -61,6 +109,9 @@ def test_the_papers_grids_agree_with_its_code(sample_data):
     points = published["points"].astype(np.float64)
     target = occupancy.clamped(occupancy.PAPER_GRID, points)
     np.testing.assert_array_equal(target.occupied, published["train_target"] == 1)
-    truth = occupancy.ground_truth(points)
-    np.testing.assert_array_equal(truth.observed & ~truth.occupied, published["eval_gt"] == 17)
-    assert truth.occupied[published["eval_gt"] < 17].all()
+    labels = classes.of_categories(published["raw_labels"], "the reference")
+    np.testing.assert_array_equal(labels, published["class_labels"])
+    truth = occupancy.ground_truth_classes(points, labels)
+    np.testing.assert_array_equal(truth, published["eval_gt"])
+    majority = occupancy.clamped_classes(occupancy.PAPER_GRID, points, labels)
+    np.testing.assert_array_equal(majority, published["voxel_majority"])

@@ -6,14 +6,21 @@ import tensorflow_datasets as tfds
 from scipy.ndimage import map_coordinates
 
 from data_pipeline import geometry, keyframes, loader
+from data_pipeline.errors import InputError
 from data_pipeline.sources import open_dataset
 from data_pipeline.targets import language
+from data_pipeline.targets.stored import (
+    FromTeacher,
+    FromWrittenFeatures,
+    StorageSpec,
+    language_rows,
+)
 
 
 class ColourTeacher:
     """Its features are the pixels themselves, so targets can be checked against the images."""
 
-    batch_size = 2
+    batch_size, image_size, features = 2, (32, 64), 3
 
     def __init__(self, name="colour", fail_after=None):
         self.identity, self.images, self.fail_after = {"name": name}, 0, fail_after
@@ -31,9 +38,8 @@ def frames(street_folder):
 
 
 def prepare(root, frames, teacher, **storage):
-    return keyframes.KeyframeBuilder(teacher, keyframes.StorageSpec(**storage)).prepare(
-        root, frames
-    )
+    targets = FromTeacher(teacher, StorageSpec(**storage))
+    return keyframes.KeyframeBuilder(targets).prepare(root, frames)
 
 
 @pytest.mark.parametrize("form", ["maps", "rows"])
@@ -45,14 +51,39 @@ def test_targets_are_the_teachers_features_where_points_project(frames, tmp_path
     points, camera = frame.points_in_ego(), frame.cameras[0]
     views = np.array([geometry.in_view(each, points) for each in frame.image_from_ego])
     only_front = views[0] & (views.sum(axis=0) == 1)
-    chosen, features = keyframes.language_targets(
-        example, only_front, 500, np.random.default_rng(0)
-    )
+    chosen, features = language_rows(example, only_front, 500, np.random.default_rng(0))
     pixels, _ = geometry.project(camera.pixel_from_ego, points[chosen])
     channels = np.array(camera.read()).transpose(2, 0, 1) / 255
-    wanted = [map_coordinates(c, pixels.T[::-1] - 0.5, order=1, mode="nearest") for c in channels]
+    pixels = np.round(pixels) if form == "rows" else pixels - 0.5
+    wanted = [map_coordinates(c, pixels.T[::-1], order=1, mode="nearest") for c in channels]
     assert len(chosen) == 500
     np.testing.assert_allclose(features, np.transpose(wanted), atol=0.01)
+
+
+def test_features_that_the_authors_scripts_wrote(frames, tmp_path):
+    frame, written = frames[0], tmp_path / "written"
+    for number, camera in enumerate(frame.cameras):
+        for folder, ending, array in (
+            ("projections/samples", "__points.npy", np.array([number, 9])),
+            ("features", ".pth.npy", np.full((2, 5), number, np.float32)),
+        ):
+            path = written / folder / camera.name / (camera.image.stem + ending)
+            path.parent.mkdir(parents=True)
+            np.save(path, array)
+
+    def stored(some):
+        builder = keyframes.KeyframeBuilder(FromWrittenFeatures(written))
+        return builder.prepare(tmp_path / "prepared", some)[0]["targets"]
+
+    assert stored([frame])["point"].tolist() == [0, 9, 1, 9, 2, 9, 3, 9, 4, 9, 5, 9]
+    assert stored([frame])["rows"][::2, 4].tolist() == [0, 1, 2, 3, 4, 5]
+    np.save(path, np.full((2, 5), 7, np.float32))
+    assert stored([frame])["rows"][-1, 0] == 7  # Not the stale value.
+    with pytest.raises(InputError, match=r"must hold one .*__points\.npy, and has 0"):
+        stored(frames[:2])
+    np.save(path, np.zeros((3, 5), np.float32))
+    with pytest.raises(InputError, match="for each index"):
+        stored([frame])
 
 
 def test_plain_tfds_opens_the_shards(frames, tmp_path):

@@ -4,6 +4,7 @@ The dense read-outs call the unchanged transformers modules: a patch's feature i
 attention layer gives when that patch is all it can attend to.
 """
 
+import collections
 import json
 import string
 import sys
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 import transformers
 from PIL import Image
+from safetensors.torch import load_file
 
 TEXTS = ["a photo of a car.", "there is a traffic cone in the scene."]
 
@@ -109,15 +111,99 @@ def files(folder):
         "count": torch.tensor(7),
     }
     torch.save(tensors, folder / "zip.pth")
-    wrapped = {"epoch": 3, "state_dict": tensors}
+    wrapped = {
+        "epoch": 3,
+        "best": np.float64(0.5),
+        "ious": np.ones((2, 3)).T,
+        "state_dict": tensors,
+    }
+    torch.save(
+        (torch.arange(8.0).reshape(2, 4).half(), torch.tensor([17, 0, 30, 2])), folder / "text.pth"
+    )
     torch.save(wrapped, folder / "stream.pth", _use_new_zipfile_serialization=False)
     return {name: tensor.double() for name, tensor in tensors.items()}
 
 
+def training_checkpoint(folder):
+    """Saves weights.safetensors as a distributed training script would."""
+    tensors = load_file(folder / "weights.safetensors")
+    optimiser = torch.optim.AdamW([weight := torch.nn.Parameter(torch.ones(2))])
+    weight.grad = torch.ones(2)
+    optimiser.step()
+    state = collections.OrderedDict((f"module.{key}", value) for key, value in tensors.items())
+    state._metadata = {"": {"version": 1}}
+    saved = {"state_dict": state, "optimizer": optimiser.state_dict(), "best": np.float64(16.6)}
+    torch.save(saved | {"epoch": 12, "global_iter": 42_192}, folder / "weights.pth")
+    return {}
+
+
+def maskclip_plus(folder):
+    """A random MaskCLIP+ in mmsegmentation's layout, and its features at every pixel."""
+    nn, f = torch.nn, torch.nn.functional
+
+    def conv(before, after, size, stride=1, dilation=1):
+        return nn.Conv2d(before, after, size, stride, dilation * (size // 2), dilation, bias=False)
+
+    class Bottleneck(nn.Module):
+        def __init__(self, before, width, stride, dilation):
+            super().__init__()
+            self.conv1, self.bn1 = conv(before, width, 1), nn.BatchNorm2d(width)
+            self.conv2, self.bn2 = conv(width, width, 3, stride, dilation), nn.BatchNorm2d(width)
+            self.conv3, self.bn3 = conv(width, 4 * width, 1), nn.BatchNorm2d(4 * width)
+            shortcut = conv(before, 4 * width, 1, stride), nn.BatchNorm2d(4 * width)
+            self.downsample = nn.Sequential(*shortcut if before != 4 * width else ())
+
+        def forward(self, x):
+            y = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu())).relu()
+            return (self.bn3(self.conv3(y)) + self.downsample(x)).relu()
+
+    def named(**layers):
+        return nn.Sequential(collections.OrderedDict(layers))
+
+    stem = [
+        layer
+        for before, after, stride in ((3, 32, 2), (32, 32, 1), (32, 64, 1))
+        for layer in (conv(before, after, 3, stride), nn.BatchNorm2d(after), nn.ReLU())
+    ]
+    stages = {}
+    plan = (
+        (64, 64, 3, 1, 1, 1),
+        (256, 128, 4, 2, 1, 1),
+        (512, 256, 6, 1, 1, 2),
+        (1024, 512, 3, 1, 2, 4),
+    )
+    for number, (before, width, count, stride, first, later) in enumerate(plan, start=1):
+        rest = (Bottleneck(4 * width, width, 1, later) for _ in range(count - 1))
+        stages[f"layer{number}"] = nn.Sequential(Bottleneck(before, width, stride, first), *rest)
+    backbone = named(stem=nn.Sequential(*stem), pool=nn.MaxPool2d(3, 2, 1), **stages)
+    branches = nn.ModuleList(
+        named(conv=conv(2048, 512, 3, dilation=d), bn=nn.BatchNorm2d(512), relu=nn.ReLU())
+        for d in (6, 12, 18, 24)
+    )
+    head = named(decode_module=named(aspp_modules=branches), clip=nn.Linear(2, 2))
+    model = named(backbone=backbone, decode_head=head).eval()
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            (
+                layer.weight.uniform_(1, 2),
+                layer.bias.normal_(0, 0.1),
+                layer.running_var.uniform_(0.5, 1),
+            )
+    torch.save({"meta": {"CLASSES": ("a",)}, "state_dict": model.state_dict()}, folder / "plus.pth")
+
+    image = Image.open(folder / "image.png")
+    resized = np.array(image.resize((228, 60), Image.Resampling.BILINEAR))
+    x = (resized - [123.675, 116.28, 103.53]) / [58.395, 57.12, 57.375]
+    x = backbone(torch.tensor(x, dtype=torch.float32).permute(2, 0, 1)[None])
+    maps = sum(branch(x) for branch in branches)
+    pixels = f.interpolate(
+        f.interpolate(maps, (60, 228), mode="bilinear"), (45, 200), mode="bilinear"
+    )
+    return {"maps": maps.permute(0, 2, 3, 1), "pixels": pixels[0].permute(1, 2, 0)}
+
+
 def resnet(folder, name):
     """The last stage of a timm checkpoint, computed with PyTorch's functional operations."""
-    from safetensors.torch import load_file
-
     f, weights = torch.nn.functional, load_file(Path(name) / "model.safetensors")
 
     def layer(x, conv, norm, stride=1):
@@ -146,7 +232,6 @@ if __name__ == "__main__":
     case, folder, *arguments = sys.argv[1:]
     torch.manual_seed(0)
     with torch.no_grad():
-        run = {f.__name__: f for f in (siglip, clip, files, resnet)}[case]
-        results = run(Path(folder), *arguments)
+        results = globals()[case](Path(folder), *arguments)
     arrays = {name: tensor.detach().numpy() for name, tensor in results.items()}
     np.savez(Path(folder) / "expected.npz", texts=TEXTS, **arrays)

@@ -1,18 +1,18 @@
 """Every command, on a tiny simulated street with a random teacher."""
 
-import dataclasses
 import json
+import re
 import shutil
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from data_pipeline import geometry, retrieval
-from data_pipeline.targets import occupancy
+from data_pipeline import retrieval
+from data_pipeline.errors import InputError
 from pop3d_jax import cli, pop3d
-from pop3d_jax.pop3d import evaluation
 from pop3d_jax.pop3d.lifted import LiftedTeacher
 from tests import tiny
 
@@ -42,7 +42,7 @@ def training(run, street_folder, teacher_folder):
     options += tiny.flags(teacher_folder)
     before = {path: path.stat().st_mtime_ns for path in street_folder.rglob("*")}
     succeeds("prepare", *options)
-    succeeds("train", *options)
+    succeeds("train", *options, "--profile")
     assert before == {path: path.stat().st_mtime_ns for path in street_folder.rglob("*")}
     return options
 
@@ -62,11 +62,10 @@ def test_training_leaves_curves_pictures_and_the_scores_of_evaluate(run, street_
     succeeds("evaluate", run, "--data", street_folder, "--out", tmp_path / "scores.json")
     scores = json.loads((tmp_path / "scores.json").read_text())
     assert scores == json.loads((run / "scores.json").read_text())
-    assert (scores["split"], scores["frames"], [*scores["metrics"]]) == (
-        "val",
-        2,
-        ["occupancy_iou"],
-    )
+    assert (scores["protocol"], scores["split"], scores["frames"]) == ("raycast", "val", 2)
+    assert {"occupancy_iou", "lidar_ray"} <= set(scores["metrics"])
+    assert len(events.Scalars("training/data_wait_seconds")) == 4
+    assert [*run.glob("tensorboard/plugins/profile/*/perfetto_trace.json.gz")]
 
 
 def test_a_finished_run_is_left_as_it_is(run, training):
@@ -155,19 +154,42 @@ def test_the_teacher_is_scored_on_retrieval_alone(teacher_folder, street_folder,
     assert prediction.query("car")[prediction.surface].any()
 
 
-def test_the_sweep_itself_scores_100_and_less_when_shifted(run, frame):
-    grid = occupancy.PAPER_GRID
-    ego_from_voxel = frame.ego_from_grid(grid) @ grid.metres_from_voxel
-    perfect = dataclasses.replace(
-        pop3d.load(run).predict(frame),
-        occupancy=occupancy.ground_truth(frame.lidar.read()).occupied.astype(float),
-        ego_from_voxel=ego_from_voxel,
-    )
-    (_, false_alarms), (misses, hits) = evaluation.occupancy_confusion(perfect)
-    assert false_alarms == misses == 0 < hits
-    shift = geometry.pose([1, 0, 0, 0], [0, 0, 1])
-    shifted = dataclasses.replace(perfect, ego_from_voxel=shift @ ego_from_voxel)
-    assert evaluation.occupancy_confusion(shifted)[1, 1] < 0.8 * hits
+@pytest.mark.parametrize("protocol", ["paper", "boxes"])
+def test_scores_do_not_depend_on_the_number_of_devices(
+    protocol, run, street_folder, queries, monkeypatch
+):
+    model, frames = pop3d.load(run), pop3d.open_dataset(street_folder).frames[:3]
+    options = {"queries": retrieval.read(queries), "protocol": protocol, "prompts": "plain"}
+    assert len({next(iter(jax.tree.leaves(m.params))).device for m in model.replicas()}) == 2
+    on_two = pop3d.evaluate(model, frames, **options)
+    monkeypatch.setattr(model, "replicas", lambda: [model])
+    assert pop3d.evaluate(model, frames, **options) == on_two
+    assert on_two.frames == 3 and "car" in on_two.per_class["iou"]
+
+
+def test_the_teacher_is_scored_like_a_model(teacher_folder, street_folder, tmp_path, capsys):
+    words = ["evaluate", "teacher:cpu", "--data", street_folder, *tiny.flags(teacher_folder)]
+    succeeds(*words, "--protocol", "paper", "--prompts", "plain", "--out", tmp_path / "s.json")
+    scores = json.loads((tmp_path / "s.json").read_text())
+    assert (scores["protocol"], scores["given_lidar"]) == ("paper", True)
+    assert "lidar_miou" in scores["metrics"] and "occupancy_iou" not in scores["metrics"]
+    assert re.search(r"class +iou +lidar_iou\n", capsys.readouterr().out)
+
+
+@pytest.mark.slow
+def test_the_supervised_baseline_learns_its_classes(teacher_folder, street_folder, tmp_path):
+    overrides = tiny.overrides(teacher_folder) | {"steps": 60, "checkpoint_every": 60}
+    del overrides["model.language_head.hidden"]
+    overrides |= {"optimiser.learning_rate": 0.02, "teacher.name": "nothing is downloaded"}
+    overrides |= {"model.backbone.frozen": True, "model.backbone.deformable_stages": ()}
+    pop3d.train(pop3d.load_recipe("tpvformer", overrides), street_folder, tmp_path)
+    model, frames = pop3d.load(tmp_path), pop3d.open_dataset(street_folder).frames[:2]
+    scores = pop3d.evaluate(model, frames, protocol="paper")
+    assert scores.per_class["lidar_iou"]["driveable_surface"] > 30
+    prediction = model.predict(frames[0])
+    assert prediction.query("driveable surface|sidewalk")[prediction.occupied].max() > 0.5
+    with pytest.raises(InputError, match="supervised and knows no 'giraffe'"):
+        prediction.query("giraffe")
 
 
 def test_a_partial_download_is_reported_and_counted(run, street_folder, tmp_path, capsys):

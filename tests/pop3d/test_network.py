@@ -1,18 +1,25 @@
 import colorsys
+import dataclasses
 import functools
 
 import jax
 import numpy as np
+import optax
 import pytest
+from sklearn.metrics import jaccard_score
 
+from benchmarks.speed.measure import matrix_flops
 from data_pipeline import geometry, keyframes
 from data_pipeline.frame import resize_images
-from pop3d_jax import pop3d
+from data_pipeline.targets.stored import FromTeacher
+from pop3d_jax import pop3d, sharding
 from pop3d_jax.backbones import backbone
+from pop3d_jax.ops.deformable_attention import choice
 from pop3d_jax.pop3d import distortion, examples, losses, objective
 from pop3d_jax.pop3d.network import Pop3D, Scene
 from pop3d_jax.pop3d.planes import Rig
 from pop3d_jax.teachers import Teacher
+from pop3d_jax.training import step
 from tests import tiny
 
 
@@ -48,7 +55,7 @@ def test_a_very_wide_camera_drops_no_query(recipe, frame, encode):
     for plane in recipe.model.planes:
         a, b, depth = np.einsum("nij,qaj->inqa", projections, np.insert(plane.anchors, 3, 1, -1))
         seen = ((depth > 1e-5) & (a > 0) & (a < depth) & (b > 0) & (b < depth)).any(axis=-1)
-        dense.append(np.where(seen, np.arange(plane.size), -1))
+        dense.append(np.sort(np.where(seen, np.arange(plane.size), -1))[:, ::-1])
     wanted = encode(maps, Rig(rig.image_from_grid, tuple(dense)))
     np.testing.assert_allclose(encode(maps, rig), wanted, atol=1e-5)
 
@@ -82,7 +89,7 @@ def test_a_voxels_feature_is_that_of_its_centre(recipe, frame):
 
 @pytest.fixture(scope="module")
 def keyframe(recipe, frame, tmp_path_factory):
-    builder = keyframes.KeyframeBuilder(Teacher(recipe.teacher), recipe.data.storage)
+    builder = keyframes.KeyframeBuilder(FromTeacher(Teacher(recipe.teacher), recipe.data.storage))
     return builder.prepare(tmp_path_factory.mktemp("prepared"), [frame])[0]
 
 
@@ -96,7 +103,7 @@ def test_augmentation_keeps_points_on_their_pixels(teacher_folder, frame, keyfra
     ours = geometry.transform(example.rig.image_from_grid[0], moved)
     original = geometry.transform(frame.image_from_ego[0], frame.points_in_ego())
     assert np.abs(ours[:, None] - original).max(axis=-1).min(axis=1).max() < 1e-4
-    occupied = example.voxels[example.occupied]
+    occupied = example.voxels[example.labels == 1]
     assert np.isin(geometry.flat_index(grid.shape, example.points[example.paired]), occupied).all()
 
 
@@ -104,7 +111,7 @@ def test_augmentation_keeps_points_on_their_pixels(teacher_folder, frame, keyfra
 def test_the_papers_loss_reaches_the_deformable_backbone(teacher_folder, frame, tmp_path):
     recipe = pop3d.load_recipe("paper", tiny.overrides(teacher_folder))
     network, key = Pop3D(recipe.model, tiny.WIDTH), jax.random.key(0)
-    builder = keyframes.KeyframeBuilder(Teacher(recipe.teacher), recipe.data.storage)
+    builder = keyframes.KeyframeBuilder(FromTeacher(Teacher(recipe.teacher), recipe.data.storage))
     keyframe = builder.prepare(tmp_path, [frame])[0]
     example = examples.make_example(recipe, keyframe, (), np.random.default_rng(0))
     np.testing.assert_array_equal(example.images, resize_images(frame.read_images(), (32, 64)))
@@ -120,18 +127,72 @@ def test_the_papers_loss_reaches_the_deformable_backbone(teacher_folder, frame, 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", ["base", "paper"])
-def test_the_full_size_gradient_lowers_for_accelerators(preset, keyframe):
+def test_the_full_size_step_lowers_for_accelerators(preset, keyframe, monkeypatch):
+    monkeypatch.setattr(choice, "fused_platform", lambda: "cuda")
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     recipe = pop3d.load_recipe(preset)
-    network = Pop3D(recipe.model, tiny.WIDTH)
+    network, sgd = Pop3D(recipe.model, tiny.WIDTH), optax.sgd(0.1)
     example = examples.make_example(recipe, keyframe, (), np.random.default_rng(0))
-    gradient = jax.jit(jax.grad(functools.partial(objective.loss, recipe, network), has_aux=True))
-    traced = gradient.trace(network.abstract_params(), example, jax.random.key(0))
-    assert "stablehlo.convolution" in traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
+    batch, params = jax.tree.map(lambda x: x[None], example), network.abstract_params()
+    loss = functools.partial(objective.loss, recipe, network)
+    train_step = step.make_step(loss, network.trains, sgd, sharding.data_mesh(1))
+    with jax.default_matmul_precision(None):
+        traced = train_step.trace(step.State(params, sgd.init({})), batch, jax.random.key(0))
+
+    flops = matrix_flops(traced.jaxpr)
+    assert flops["bfloat16"] > 0.9 * flops.total()
+    for platform in ("cuda", "tpu"):
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        assert ("pop3d_backward" in text) == (platform == "cuda")
+
+
+@pytest.mark.slow
+def test_bfloat16_and_rematerialisation_keep_the_gradient(teacher_folder, keyframe):
+    def gradient(**settings):
+        changes = {f"model.{key}": value for key, value in settings.items()}
+        recipe = pop3d.load_recipe("cpu", tiny.overrides(teacher_folder) | changes)
+        network, key = Pop3D(recipe.model, tiny.WIDTH), jax.random.key(0)
+        params = network.fresh_params(key)
+        params["backbone"] = backbone.load_weights(recipe.model.backbone)
+        example = examples.make_example(recipe, keyframe, (), np.random.default_rng(0))
+        loss = functools.partial(objective.loss, recipe, network)
+        found, terms = jax.jit(functools.partial(step.gradients, loss, network.trains))(
+            params, example, key
+        )
+        assert {leaf.dtype for leaf in jax.tree.leaves((found, terms))} == {np.dtype("float32")}
+        return np.concatenate(jax.tree.leaves(found), axis=None)
+
+    wanted = gradient(precision="float32")
+    for settings, limit in (({"rematerialise": True}, 1e-5), ({"precision": "bfloat16"}, 0.1)):
+        assert np.linalg.norm(gradient(**settings) - wanted) < limit * np.linalg.norm(wanted)
+
+
+def test_no_count_of_points_changes_a_shape(recipe, keyframe):
+    recipe = dataclasses.replace(
+        recipe, targets=dataclasses.replace(recipe.targets, occupancy_rows=99)
+    )
+    few, many = (
+        examples.make_example(
+            recipe, keyframe | {"points": keyframe["points"][:count]}, (), np.random.default_rng(0)
+        )
+        for count in (9, None)
+    )
+    assert (few.voxels >= 0).sum() < len(set(many.voxels)) == 99
+    for name in ("voxels", "labels", "points", "features", "paired"):
+        assert getattr(few, name).shape == getattr(many, name).shape
+
+
+def test_lovasz_of_many_classes_averages_the_ious_of_those_present():
+    rng = np.random.default_rng(0)
+    labels, predicted = rng.integers(4, size=50), rng.integers(5, size=50)
+    wanted = 1 - jaccard_score(labels, predicted, labels=range(4), average="macro")
+    found = losses.lovasz_softmax(50.0 * np.eye(5)[predicted], labels, np.ones(50, bool))
+    assert found == pytest.approx(wanted)
 
 
 def test_lovasz_of_certain_predictions_is_one_minus_the_mean_iou():
-    occupied, predicted = np.array([[1, 1, 1, 0, 0, 1], [1, 0, 0, 1, 0, 0]], bool)
-    logits = 50.0 * np.stack([~predicted, predicted], axis=1)
+    occupied, predicted = np.array([[1, 1, 1, 0, 0, 1], [1, 0, 0, 1, 0, 0]])
+    logits = 50.0 * np.eye(2)[predicted]
     valid = np.arange(6) < 5
     assert losses.lovasz_softmax(logits, occupied, valid) == pytest.approx(1 - (1 / 4 + 1 / 4) / 2)
     assert losses.lovasz_softmax(logits, occupied, np.arange(6) < 3) == pytest.approx(1 - 1 / 3)
@@ -140,7 +201,11 @@ def test_lovasz_of_certain_predictions_is_one_minus_the_mean_iou():
 @pytest.mark.parametrize("loss", [losses.cross_entropy, losses.lovasz_softmax])
 def test_padding_changes_no_loss(loss):
     rng = np.random.default_rng(0)
-    logits, occupied, valid = rng.normal(size=(40, 2)), *(rng.random((2, 40)) < 0.6)
+    logits, occupied, valid = (
+        rng.normal(size=(40, 2)),
+        rng.integers(2, size=40),
+        rng.random(40) < 0.6,
+    )
     wanted = float(loss(logits[valid], occupied[valid], valid[valid]))
     assert loss(logits, occupied, valid) == pytest.approx(wanted, rel=1e-5)
     assert loss(logits, occupied, np.zeros(40, bool)) == 0

@@ -72,6 +72,6 @@ def _record_sweep(
 ) -> None:
     world_from_ego = street.world_from_ego(x)
     returns, thing_of_point = sensors.sweep(street.scene, world_from_ego)
-    labels = np.array([tables.CATEGORIES.index(thing.category) for thing in street.scene.things])
+    labels = np.array([[*tables.CATEGORIES].index(thing.category) for thing in street.scene.things])
     writer.add_sweep(sample, time_us, world_from_ego, returns, labels[thing_of_point].tolist())
     writer.add_boxes(sample, street.scene, thing_of_point)

@@ -11,22 +11,12 @@ from jaxtyping import Float, Int
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
+from data_pipeline.classes import CATEGORIES
 from data_pipeline.geometry import Transform
 from data_pipeline.sources.nuscenes import LIDAR, Row
 from data_pipeline.sources.street.scene import Scene, upright_pose
 
 RELEASE = "v1.0-street"
-# In the order of nuScenes-lidarseg's indices.
-CATEGORIES = """
-    noise animal human.pedestrian.adult human.pedestrian.child human.pedestrian.construction_worker
-    human.pedestrian.personal_mobility human.pedestrian.police_officer human.pedestrian.stroller
-    human.pedestrian.wheelchair movable_object.barrier movable_object.debris
-    movable_object.pushable_pullable movable_object.trafficcone static_object.bicycle_rack
-    vehicle.bicycle vehicle.bus.bendy vehicle.bus.rigid vehicle.car vehicle.construction
-    vehicle.emergency.ambulance vehicle.emergency.police vehicle.motorcycle vehicle.trailer
-    vehicle.truck flat.driveable_surface flat.other flat.sidewalk flat.terrain static.manmade
-    static.other static.vegetation vehicle.ego
-""".split()  # noqa: SIM905
 BOX_MARGIN = np.array([0.05, 0.05, 0.01])  # Metres. Thin below, to leave out the ground.
 
 

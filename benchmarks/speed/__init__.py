@@ -1,0 +1,1 @@
+"""Times and memory on whatever device is present. docs/speed.md has the results."""

@@ -1,0 +1,50 @@
+"""python -m benchmarks.speed [CASE ...] [--data NUSCENES] [--torch PYTHON]
+
+Checks that the implementations agree, then times them. Each case runs in a process of its own,
+so its peak memory is its own. Without --data, frames are generated. Weights are always random.
+"""
+
+import argparse
+import multiprocessing
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from benchmarks.speed import attention, host, measure, network
+
+CASES = {
+    "attention": attention.compare,
+    "prediction": network.prediction,
+    "training": network.training,
+    "loader": host.loader,
+    "query": host.query,
+    "frames": host.frames,
+}
+
+
+def in_new_process(function: Callable, *arguments: object) -> object:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)} (default: all)")
+    parser.add_argument("--data", type=Path, help="take real frames from this dataset")
+    parser.add_argument("--torch", default=sys.executable, help="a Python with PyTorch")
+    parser.add_argument("--tiny", action="store_true", help="small sizes, to test this command")
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(CASES):
+        parser.error(f"there is no case {min(unknown)}")
+
+    limits = in_new_process(measure.limits, options.tiny)
+    print(limits, flush=True)
+    setting = measure.Setting(limits, options.data, options.torch, options.tiny)
+    for name in options.cases or CASES:
+        print(f"\n== {name}", flush=True)
+        in_new_process(measure.run, CASES[name], setting)
+
+
+if __name__ == "__main__":
+    main()

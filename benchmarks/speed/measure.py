@@ -1,0 +1,95 @@
+"""Clocks, memory gauges, a FLOP counter, and the limits of the hardware."""
+
+import collections
+import logging
+import math
+import resource
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.extend
+import jax.numpy as jnp
+
+from data_pipeline.errors import InputError
+from pop3d_jax.precision import compute_type
+
+
+class Limits(NamedTuple):
+    device: str
+    flops: float  # A second, for one large matrix product in the default precision.
+    bandwidth: float  # Bytes read and written in a second.
+
+    def __str__(self) -> str:
+        rates = f"{self.flops / 1e9:,.0f} GFLOP/s and {self.bandwidth / 1e9:,.0f} GB/s"
+        return f"{self.device}, JAX {jax.__version__}: {rates}."
+
+
+class Setting(NamedTuple):
+    limits: Limits
+    data: Path | None
+    torch_python: str
+    tiny: bool
+
+
+def run(case: Callable[[Setting], None], setting: Setting) -> None:
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("pop3d_jax.ops").setLevel(logging.INFO)
+    try:
+        case(setting)
+    except (ImportError, InputError) as error:
+        print(f"Skipped: {error}")
+    sys.stdout.flush()
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def seconds(function: Callable[[], Any], budget: float = 4.0) -> float:
+    """The fastest of as many calls as fit the budget, at least one, after one that warms up."""
+    times: list[float] = []
+    while len(times) < 2 or (sum(times[1:]) < budget and len(times) < 50):
+        start = time.perf_counter()
+        jax.block_until_ready(function())
+        times.append(time.perf_counter() - start)
+    return min(times[1:])
+
+
+def peak_memory() -> str:
+    """The device's, or on a CPU the whole process's, compilation included."""
+    host = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    stats = jax.local_devices()[0].memory_stats() or {}
+    return f"{stats.get('peak_bytes_in_use', host) / 1e9:.2f} GB"
+
+
+def limits(tiny: bool) -> Limits:
+    side = 256 if tiny else 3072 if on_cpu() else 8192
+    matrix = jnp.ones((side, side), compute_type("auto"))
+    flops = 2 * side**3 / seconds(lambda: matrix @ matrix)
+
+    vector = [jnp.ones(8 * side**2)]
+    negate = jax.jit(jnp.negative, donate_argnums=0)  # In place, so no memory is allocated.
+    each = seconds(lambda: vector.append(negate(vector.pop())) or vector, budget=1)
+    return Limits(jax.local_devices()[0].device_kind, flops, 2 * vector[0].nbytes / each)
+
+
+def matrix_flops(jaxpr: Any) -> collections.Counter[str]:
+    """The FLOPs of matrix products and convolutions, by type. Of branches, the largest counts."""
+    total: collections.Counter[str] = collections.Counter()
+    for equation in jaxpr.eqns:
+        name, params = equation.primitive.name, equation.params
+        if name in ("dot_general", "conv_general_dilated"):
+            left, right = (variable.aval for variable in equation.invars)
+            if name == "dot_general":
+                depth = math.prod(left.shape[i] for i in params["dimension_numbers"][0][0])
+            else:
+                depth = right.size // right.shape[params["dimension_numbers"].rhs_spec[0]]
+            total[str(left.dtype)] += 2 * depth * equation.outvars[0].aval.size
+        inner = map(matrix_flops, jax.extend.core.jaxprs_in_params(params))
+        for dtype, count in max(inner, key=collections.Counter.total, default={}).items():
+            total[dtype] += count * params.get("length", 1)
+    return total

@@ -1,0 +1,68 @@
+"""The `paper` network: a full-size prediction, and a training step."""
+
+import functools
+
+import jax
+import numpy as np
+
+from benchmarks.speed import generated, measure
+from data_pipeline import geometry, keyframes
+from pop3d_jax import sharding
+from pop3d_jax.pop3d import examples, objective
+from pop3d_jax.training import optimiser, step
+
+
+def prediction(setting: measure.Setting) -> None:
+    model = generated.model(generated.recipe(setting, "paper"), 512)
+    centres = np.float32(geometry.voxel_centres(model.network.spec.grid.shape).reshape(-1, 3))
+    with generated.frame(setting) as frame:
+
+        @jax.jit
+        def network_alone(params: dict, *inputs: object) -> object:
+            with model.network.running(params) as network:
+                return network(*inputs, centres)
+
+        def from_files() -> np.ndarray:
+            predicted = model.predict(frame)
+            return predicted.features_at(predicted.voxel_points.reshape(-1, 3))
+
+        inputs = model.params, *jax.device_put(model.inputs(frame))
+        flops = measure.matrix_flops(network_alone.trace(*inputs).jaxpr).total()
+        whole = measure.seconds(from_files)
+        _report("From files to every voxel's feature", whole, flops, setting)
+        if not measure.on_cpu():  # On a CPU, reading the files is a thousandth of the time.
+            alone = measure.seconds(lambda: network_alone(*inputs))
+            _report("The network alone", alone, flops, setting)
+
+
+def training(setting: measure.Setting) -> None:
+    """One frame a step. A CPU gets quarter-size images."""
+    size = (225, 400) if measure.on_cpu() else (900, 1600)
+    recipe = generated.recipe(setting, "paper", {"model.backbone.image_size": size})
+    model = generated.model(recipe, 512)
+    with generated.frame(setting) as frame:
+        keyframe = keyframes.sensor_data(frame) | {"targets": generated.targets(frame, "rows")}
+    example = examples.make_example(recipe, keyframe, (), np.random.default_rng(0))
+    batch = jax.device_put(jax.tree.map(lambda array: array[None], example))
+
+    trains, adamw = model.network.trains, optimiser.create(recipe.optimiser, recipe.steps)
+    loss = functools.partial(objective.loss, recipe, model.network)
+    mesh, key = sharding.data_mesh(1), jax.random.key(0)
+    train_step = step.make_step(loss, trains, adamw, mesh)
+    state = step.State(model.params, adamw.init(step.trainable(model.params, trains)))
+    state = jax.device_put(state, sharding.replicated(mesh))
+    del model
+    flops = measure.matrix_flops(train_step.trace(state, batch, key).jaxpr).total()
+
+    def advance() -> object:
+        nonlocal state
+        state, metrics = train_step(state, batch, key)
+        return metrics
+
+    _report(f"A step on images of {size[0]}×{size[1]}", measure.seconds(advance), flops, setting)
+
+
+def _report(what: str, seconds: float, flops: float, setting: measure.Setting) -> None:
+    share = flops / seconds / setting.limits.flops
+    print(f"{what}: {seconds:.3g} s for {flops / 1e12:.2f} TFLOP, ", end="")
+    print(f"{share:.0%} of the matrix rate, in {measure.peak_memory()}.")

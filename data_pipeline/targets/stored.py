@@ -1,0 +1,157 @@
+"""What a prepared keyframe holds to learn from. Point indices count the rows of the sweep."""
+
+import collections
+import dataclasses
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from data_pipeline import classes, files, geometry
+from data_pipeline.errors import InputError
+from data_pipeline.frame import Frame
+from data_pipeline.records import Example, tensor
+from data_pipeline.targets import language
+
+
+def _row_features() -> dict[str, Any]:
+    return {"point": tensor(np.int32, None), "rows": tensor(np.float16, None, None)}
+
+
+@dataclasses.dataclass(frozen=True)
+class StorageSpec:
+    """Attributes:
+    form: "maps" keeps each image's feature map, compressed; "rows" keeps one float16 row for
+        each sighting of a point, as the paper does.
+    rank: How many principal components "maps" keeps.
+    """
+
+    form: Literal["maps", "rows"] = "maps"
+    rank: int = 64
+
+
+class Targets(Protocol):
+    identity: dict[str, Any]  # What determines the space that the targets lie in.
+    width: int  # The dimension of that space.
+    settings: dict[str, Any]  # All else that determines what is stored.
+    features: dict[str, Any]
+
+    def files(self, frame: Frame) -> Sequence[Path]:
+        """What a frame's targets are read from, besides its sensor files."""
+
+    def __call__(self, frames: Sequence[Frame]) -> Iterator[Example]: ...
+
+
+class FromTeacher:
+    """Runs a teacher on the images."""
+
+    def __init__(self, teacher: language.Teacher, storage: StorageSpec) -> None:
+        self._teacher, self._storage = teacher, storage
+        self.identity, self.width = teacher.identity, teacher.features
+        self.settings = dataclasses.asdict(storage) | {"image_size": teacher.image_size}
+        self.features = _row_features()
+        if storage.form == "maps":
+            self.features = {
+                "codes": tensor(np.int8, None, None, None, None),
+                "basis": tensor(np.float16, None, None),
+                "mean": tensor(np.float32, None),
+            }
+
+    def files(self, frame: Frame) -> Sequence[Path]:
+        return ()
+
+    def __call__(self, frames: Sequence[Frame]) -> Iterator[Example]:
+        # As many frames at once as the teacher takes images, so that no device idles.
+        for start in range(0, len(frames), self._teacher.batch_size):
+            group = frames[start : start + self._teacher.batch_size]
+            maps = self._teacher([image for frame in group for image in frame.read_images()])
+            ends = np.cumsum([len(frame.cameras) for frame in group])
+            yield from map(self._store, group, np.split(maps, ends[:-1]))
+
+    def _store(self, frame: Frame, maps: Float[np.ndarray, "cameras rows cols d"]) -> Example:
+        if self._storage.form == "maps":
+            return vars(language.CompressedMaps.of(maps, self._storage.rank))
+        pairs = language.pair(frame.points_in_ego(), frame.image_from_ego, frame.image_sizes)
+        rows = language.read_pixels(maps, pairs, frame.image_sizes, self._teacher.image_size)
+        return {"point": pairs.point.astype(np.int32), "rows": rows.astype(np.float16)}
+
+
+class FromWrittenFeatures:
+    """Takes the files that the POP-3D authors' scripts write for each image.
+
+    Those are `STEM__points.npy` and `STEM.pth.npy`, which may lie anywhere under `folder`.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._paths = folder, collections.defaultdict(list)
+        for parent, _, names in os.walk(folder, followlinks=True):
+            for name in names:
+                self._paths[name].append(Path(parent, name))
+        if not (first := next((name for name in self._paths if name.endswith(".pth.npy")), "")):
+            raise InputError(f"Found no feature file, named IMAGE.pth.npy, under {folder}.")
+        self.width = files.read_array(self._paths[first][0]).shape[-1]
+        self.identity: dict[str, Any] = {"written_features": True}
+        self.settings: dict[str, Any] = {}
+        self.features = _row_features()
+
+    def files(self, frame: Frame) -> Sequence[Path]:
+        """Each camera's point indices, then its features."""
+        stems = [camera.image.stem for camera in frame.cameras]
+        names = [stem + ending for stem in stems for ending in ("__points.npy", ".pth.npy")]
+        for name in names:
+            if len(found := self._paths[name]) != 1:
+                raise InputError(f"{self._folder} must hold one {name}, and has {len(found)}.")
+        return [self._paths[name][0] for name in names]
+
+    def __call__(self, frames: Sequence[Frame]) -> Iterator[Example]:
+        for frame in frames:
+            paths, count = self.files(frame), len(frame.require_lidar().read())
+            points, rows = ([*map(files.read_array, paths[first::2])] for first in (0, 1))
+            for path, point, row in zip(paths[1::2], points, rows, strict=True):
+                fits = row.shape == (*point.shape, self.width) and np.all(np.abs(row) < 65504)
+                if not (fits and np.isin(point, np.arange(count)).all()):
+                    raise InputError(
+                        f"{path} must hold {self.width} finite numbers for each index in its "
+                        f"__points.npy file, and those must lie below {count}."
+                    )
+            yield {
+                "point": np.concatenate(points).astype(np.int32),
+                "rows": np.concatenate(rows).astype(np.float16),
+            }
+
+
+class FromLabels:
+    """Takes each point's class from lidarseg, for the supervised baseline."""
+
+    def __init__(self) -> None:
+        self.identity: dict[str, Any] = {"labels": "lidarseg"}
+        self.width = len(classes.NAMED)
+        self.settings: dict[str, Any] = {}
+        self.features = {"classes": tensor(np.uint8, None)}
+
+    def files(self, frame: Frame) -> Sequence[Path]:
+        return [frame.require_lidar().require_labels()]
+
+    def __call__(self, frames: Sequence[Frame]) -> Iterator[Example]:
+        return ({"classes": classes.from_lidarseg(frame).astype(np.uint8)} for frame in frames)
+
+
+def language_rows(
+    keyframe: Example, usable: Bool[np.ndarray, "points"], limit: int, rng: np.random.Generator
+) -> tuple[Int[np.ndarray, "rows"], Float[np.ndarray, "rows d"]]:
+    """Point indices and teacher features for at most `limit` sightings of `usable` points."""
+    stored = keyframe["targets"]
+
+    def choose(point: Int[np.ndarray, "pairs"]) -> Int[np.ndarray, "rows"]:
+        return rng.permutation(np.flatnonzero(usable[point]))[:limit]
+
+    if "rows" in stored:
+        chosen = choose(stored["point"])
+        return stored["point"][chosen], stored["rows"][chosen]
+    points = geometry.transform(keyframe["ego_from_lidar"], keyframe["points"])
+    pairs = language.pair(points, keyframe["image_from_ego"], keyframe["image_sizes"])
+    pairs = pairs.take(choose(pairs.point))
+    return pairs.point, language.CompressedMaps(**stored).read(pairs)

@@ -1,0 +1,59 @@
+"""Compiles the fused kernel, once for each source, compiler, processor and JAX."""
+
+import hashlib
+import logging
+import os
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import jax
+
+from data_pipeline import files
+from pop3d_jax import caches
+
+log = logging.getLogger(__name__)
+
+_SOURCES = Path(__file__).parent / "csrc"
+_COMMON = "-std=c++17", "-O3", "-DNDEBUG", "-shared", "-w"
+
+
+def for_cpu() -> Path:
+    compiler = [*shlex.split(os.environ.get("CXX", "c++")), "-march=native"]
+    # The predefined macros name both the compiler and this processor's instruction sets.
+    identity = _run(*compiler, "-dM", "-E", "-x", "c++", os.devnull)
+    flags = (
+        "-fPIC",
+        "-fassociative-math",
+        "-fno-signed-zeros",
+        "-fno-trapping-math",
+        "-fno-strict-aliasing",
+    )
+    return _built("cpu.cc", [*compiler, *flags], identity)
+
+
+def for_cuda(capability: str) -> Path:
+    """`capability` is a GPU's, such as "9.0"."""
+    home = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+    nvcc = os.environ.get("NVCC") or shutil.which("nvcc") or str(home / "bin/nvcc")
+    flags = f"-arch=sm_{capability.replace('.', '')}", "-Xcompiler=-fPIC"
+    return _built("cuda.cu", [nvcc, *flags], _run(nvcc, "--version"))
+
+
+def _built(source: str, command: list[str], identity: str) -> Path:
+    texts = [path.read_text() for path in sorted(_SOURCES.iterdir())]
+    digest = hashlib.sha256(repr([texts, command, _COMMON, identity, jax.__version__]).encode())
+    library = caches.folder("kernels") / f"{Path(source).stem}-{digest.hexdigest()[:16]}.so"
+    if not library.is_file():
+        log.info("Building the attention kernel with %s. This happens once.", command[0])
+        with files.atomically(library) as scratch:
+            _run(*command, *_COMMON, "-I", jax.ffi.include_dir(), _SOURCES / source, "-o", scratch)
+    return library
+
+
+def _run(*words: str | Path) -> str:
+    result = subprocess.run(words, capture_output=True, text=True, errors="replace")
+    if result.returncode:
+        raise OSError(f"{words[0]} failed: {result.stderr.strip()[:2000]}")
+    return result.stdout

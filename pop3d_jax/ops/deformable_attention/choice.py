@@ -1,0 +1,78 @@
+"""Decides, once in a process, whether the fused kernel can be trusted on this machine."""
+
+import functools
+import logging
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from data_pipeline.errors import InputError
+from pop3d_jax.ops.deformable_attention import build, fused, portable
+from pop3d_jax.ops.deformable_attention.inputs import Inputs, Output, Shapes
+
+log = logging.getLogger(__name__)
+
+_lock = threading.Lock()
+
+
+def fused_platform() -> str | None:
+    """The platform of JAX's default device, "cpu" or "cuda", if the kernel is ready there."""
+    with _lock:
+        return _decide()
+
+
+@functools.cache
+def _decide() -> str | None:
+    wish = os.environ.get("POP3D_ATTENTION", "auto")
+    if wish not in ("auto", "portable"):
+        raise InputError(f"POP3D_ATTENTION must be auto or portable, not {wish!r}.")
+    device = jax.local_devices()[0]
+    platform = "cuda" if "cuda" in device.client.platform_version else device.platform
+    if wish == "portable" or platform not in ("cpu", "cuda"):
+        log.info("Deformable attention: portable.")
+        return None
+    try:
+        cuda = platform == "cuda"
+        fused.register(
+            build.for_cuda(device.compute_capability) if cuda else build.for_cpu(), platform
+        )
+        # The caller is usually being traced. Another thread is not, so there the check really runs.
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(verify, thorough=cuda).result()
+    except (OSError, ArithmeticError, jax.errors.JaxRuntimeError) as error:
+        log.warning("Deformable attention: portable, which is slower. No fused kernel: %s", error)
+        return None
+    log.info("Deformable attention: the fused %s kernel.", platform)
+    return platform
+
+
+def verify(*, thorough: bool) -> None:
+    """Raises unless the kernel agrees with the portable form, in values and gradients.
+
+    `thorough` covers both types and every way in which a GPU divides the channels.
+    """
+    shapes = ((5, 7), (3, 2))
+    types = ("float32", "bfloat16") if thorough else ("float32",)
+    for channels in (32, 256, 12, 3) if thorough else (32,):
+        made = Inputs.random(shapes, views=2, queries=37, heads=3, channels=channels, points=3)
+        for dtype in types:
+            inputs = made._replace(values=made.values.astype(dtype), counts=jnp.int32([37, 20]))
+            ours, wanted = _both_ways(shapes, inputs, inputs.values[:, :37])
+            for actual, expected in zip(ours, wanted, strict=True):
+                tolerance = 1e-4 if actual.dtype == np.float32 else 1e-2
+                actual, expected = np.float32(actual), np.float32(expected)
+                if not np.abs(actual - expected).max() <= tolerance * np.abs(expected).max():
+                    raise ArithmeticError(f"it gave a wrong result on {channels} {dtype} channels")
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _both_ways(shapes: Shapes, inputs: Inputs, g: Output) -> tuple[tuple[jax.Array, ...], ...]:
+    x, tuning = (shapes, inputs), portable.CPU
+    return (
+        (fused.forward(*x), *fused.backward(*x, g)),
+        (portable.forward(*x, tuning), *portable.backward(*x, g, tuning)),
+    )

@@ -1,0 +1,1 @@
+"""The ways to score a prediction. docs/evaluation.md defines each."""

@@ -1,0 +1,56 @@
+"""Retrieval: how well a query's scores rank the points of a sweep."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from data_pipeline import retrieval
+from data_pipeline.targets import language
+from pop3d_jax.metrics.ranking import average_precision
+from pop3d_jax.pop3d.prediction import Prediction
+
+
+class Ranked(NamedTuple):
+    text: str
+    ap: float
+    chance_visible: float
+    ap_visible: float
+
+
+def rank(
+    prediction: Prediction, queries: Sequence[retrieval.Query], *, own_visibility: bool
+) -> Iterator[Ranked]:
+    """With `own_visibility`, visible points come from the calibration, as in the authors' code."""
+    frame, points = prediction.frame, prediction.frame.points_in_ego()
+    # Invalid returns keep their rows, which annotations count, and rank last.
+    valid = ~np.isnan(points[:, 0])
+    scores = np.full((len(points), len(queries)), -np.inf)
+    answers = prediction.predictor.scorer.over(prediction.features_at(points[valid]))
+    scores[valid] = answers.relevance([query.text for query in queries])
+
+    for query, score in zip(queries, scores.T, strict=True):
+        relevant, visible = query.read(len(points))
+        if own_visibility:
+            visible = language.pair(points, frame.image_from_ego, frame.image_sizes).point
+        if relevant[visible].any():
+            yield Ranked(
+                query.text,
+                average_precision(relevant, score),
+                relevant[visible].mean(),
+                average_precision(relevant[visible], score[visible]),
+            )
+
+
+def means(ranked: Sequence[Ranked]) -> dict[str, float]:
+    if not ranked:
+        return {}
+    names = "retrieval_map", "retrieval_chance_visible", "retrieval_map_visible"
+    return dict(zip(names, np.mean([each[1:] for each in ranked], axis=0), strict=True))
+
+
+def by_text(ranked: Sequence[Ranked]) -> dict[str, float]:
+    return {
+        text: float(np.mean([each.ap_visible for each in ranked if each.text == text]))
+        for text in sorted({each.text for each in ranked})
+    }

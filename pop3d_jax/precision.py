@@ -1,0 +1,35 @@
+"""The arithmetic of a network. Its parameters are always stored, and updated, in float32."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import Any, Literal, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from flax import traverse_util
+
+Precision: TypeAlias = Literal["auto", "bfloat16", "float32"]
+
+
+def compute_type(precision: Precision) -> jnp.dtype:
+    """The default is bfloat16, except on a CPU, where that is no faster."""
+    automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+    return jnp.dtype(automatic if precision == "auto" else precision)
+
+
+@contextlib.contextmanager
+def computing(precision: Precision, params: dict[str, Any], keep: str) -> Iterator[dict[str, Any]]:
+    """Yields the parameters in the compute type, except those whose dotted path matches `keep`.
+
+    Flax layers follow the types of their inputs and parameters, so no layer needs to know.
+    """
+    dtype = compute_type(precision)
+
+    def cast(path: tuple[Any, ...], leaf: jax.Array) -> jax.Array:
+        return leaf if re.search(keep, ".".join(path)) else leaf.astype(dtype)
+
+    # Accelerators otherwise round float32 factors before they multiply.
+    exact = jax.default_matmul_precision("float32")
+    with exact if dtype == jnp.float32 else contextlib.nullcontext():
+        yield dict(traverse_util.path_aware_map(cast, params))
