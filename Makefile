@@ -17,7 +17,7 @@ test: lint
 # The slow tests. They download the teachers, and set up two oracles in environments of their own.
 test-full: install $(VENV)-torch/.installed $(VENV)-devkit/.installed
 	POP3D_TORCH_PYTHON=$(VENV)-torch/bin/python POP3D_DEVKIT_PYTHON=$(VENV)-devkit/bin/python \
-		$(BIN)/pytest -m slow --durations 5
+		$(BIN)/pytest -m slow -n $(WORKERS) --dist loadfile --durations 5
 
 lint: install
 	$(BIN)/ruff check .

@@ -98,7 +98,7 @@ def stages(model: pop3d.Model, frame: Frame, wanted: Mapping[str, Any]) -> Itera
         yield Difference(f"seen_{plane.name}", np.sum(mask != wanted[f"seen_{plane.name}"]), 0)
 
     def forward(module: Any, images: jax.Array, rig: Any) -> dict[str, jax.Array]:
-        scene = module.encode(module.backbone_maps(images), rig)
+        scene = module.encode(images, rig)
         points = module.point_features(scene, np.float32(wanted["point_grid"]))
         voxels = module.voxel_features(scene)
         return {

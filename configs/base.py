@@ -22,6 +22,7 @@ def get_config() -> ConfigDict:
     config.validate_every = 2_000
     config.checkpoint_every = 500
     config.optimiser = dataclasses.asdict(OptimiserSpec(learning_rate=2e-4, warmup_steps=500))
+    config.mesh = {"data": 0, "model": 1, "shard_state": False}
 
     config.data = {
         "train_split": "train",

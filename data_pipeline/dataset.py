@@ -5,12 +5,30 @@ import dataclasses
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import overload
+from typing import NamedTuple, overload
 
+from data_pipeline import files
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
 
 log = logging.getLogger(__name__)
+
+
+class Part(NamedTuple):
+    """One of `total` equal shares of some work, counted from 0."""
+
+    number: int = 0
+    total: int = 1
+
+    @classmethod
+    def parse(cls, text: str) -> "Part":
+        number, _, total = text.partition("/")
+        if not (number.isdecimal() and total.isdecimal() and int(number) < int(total)):
+            raise InputError(f"'{text}' must be I/N, with I from 0 to N - 1.")
+        return cls(int(number), int(total))
+
+    def of(self, split: "Split") -> "Split":
+        return split[self.number :: self.total]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,8 +141,8 @@ class Dataset:
             return self._read_list(self._list_file(name))
         if name in self.official_splits:
             return set(self.official_splits[name])
-        if Path(name).is_file():
-            return self._read_list(Path(name))
+        if files.path(name).is_file():
+            return self._read_list(files.path(name))
         known = {*self.official_splits, *(path.stem for path in self.root.glob("splits/*.txt"))}
         raise InputError(
             f"{self.root} has no split '{name}'. Give the path of a list of scenes or frame ids"
@@ -132,7 +150,7 @@ class Dataset:
         )
 
     def _read_list(self, path: Path) -> set[str]:
-        lines = path.read_text("utf-8-sig", errors="replace").splitlines()
+        lines = files.read_text(path).splitlines()
         listed: list[Frame | LeftOut] = [*self.frames, *self.frames.left_out]
         known = {frame.id for frame in listed} | {frame.scene for frame in listed}
         for number, line in enumerate(lines, start=1):

@@ -1,51 +1,130 @@
-"""Writes files whole or not at all, and reads them with errors that name them."""
+"""Files on a disk or in a bucket. They are written whole or not at all."""
 
 import contextlib
+import io
 import json
+import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from etils import epath
 
 from data_pipeline.errors import InputError
 
+BUCKETS = ("gs://",)  # ArrayRecord reads no other.
+UNFINISHED = ".unfinished-"
+
+# Orbax and TFDS bring a bucket client, which asks a cloud metadata server where it is running. Only
+# a path in a bucket, whose credentials may come from there, lifts this.
+_HELD_BACK = "NO_GCE_CHECK" not in os.environ
+os.environ.setdefault("NO_GCE_CHECK", "true")
+os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")
+
+
+def path(name: str | os.PathLike) -> Path:
+    """A local path, or an `epath.Path` in a bucket. This package uses only what both can do."""
+    if not in_bucket(name):
+        return Path(name)
+    if not os.fspath(name).startswith(BUCKETS):
+        raise InputError(f"Cannot use {name}. Give a local path or one in {BUCKETS[0]}.")
+    if _HELD_BACK:
+        os.environ.pop("NO_GCE_CHECK", None)
+    return cast(Path, epath.Path(name))
+
+
+def in_bucket(name: str | os.PathLike) -> bool:
+    return "://" in os.fspath(name)
+
+
+def absolute(name: str | os.PathLike) -> Path:
+    return path(name) if in_bucket(name) else Path(name).absolute()
+
 
 @contextlib.contextmanager
-def atomically(path: Path) -> Iterator[Path]:
-    """Yields a scratch path for a file or folder, and moves it to `path` on success."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=".unfinished-", dir=path.parent)).absolute()
+def atomically(target: Path) -> Iterator[Path]:
+    """Yields a local scratch path for a file or folder, and moves it to `target` on success.
+
+    A bucket cannot move a folder. There its top-level JSON files go last, and mark it as whole.
+    """
+    if in_bucket(target):
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder, target.name)
+            copy(Path(folder, target.name), target)
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix=UNFINISHED, dir=target.parent)).absolute()
     try:
-        yield scratch / path.name
-        (scratch / path.name).replace(path)
+        yield scratch / target.name
+        (scratch / target.name).replace(target)
     finally:
         shutil.rmtree(scratch)
 
 
-def write_json(path: Path, content: Any) -> None:
-    with atomically(path) as scratch:
+@contextlib.contextmanager
+def on_disk(source: Path) -> Iterator[Path]:
+    """Yields a local file or folder with the content of `source`."""
+    if not in_bucket(source):
+        yield source.absolute()
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        copy(source, Path(folder, source.name))
+        yield Path(folder, source.name)
+
+
+def remove(target: Path) -> None:
+    """Removes a folder. Its JSON files go first, so a part of it never passes for the whole."""
+    for marker in target.glob("*.json"):
+        marker.unlink()
+    epath.Path(target).rmtree(missing_ok=True)
+
+
+def copy(source: Path, target: Path) -> None:
+    if source.is_dir():
+        for child in sorted(source.iterdir(), key=lambda child: child.suffix == ".json"):
+            copy(child, target / child.name)
+    else:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with source.open("rb") as reader, target.open("wb") as writer:
+            shutil.copyfileobj(reader, writer, 1 << 24)
+
+
+def map_reading(function: Callable[[Any], str], items: Iterable[Any]) -> list[str]:
+    """For a function that mostly waits for small reads."""
+    with ThreadPoolExecutor(32) as pool:
+        return list(pool.map(function, items))
+
+
+def read_text(source: Path) -> str:
+    """UTF-8, with or without a byte order mark. Other bytes show as a replacement character."""
+    return source.read_bytes().decode("utf-8-sig", errors="replace")
+
+
+def write_json(target: Path, content: Any) -> None:
+    with atomically(target) as scratch:
         scratch.write_text(json.dumps(content, indent=2) + "\n")
 
 
-def read_array(path: Path) -> np.ndarray:
+def read_array(source: Path) -> np.ndarray:
     try:
-        return np.asarray(np.load(path, allow_pickle=False))
+        return np.asarray(np.load(io.BytesIO(source.read_bytes()), allow_pickle=False))
     except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"Cannot read {path}: {error}") from error
+        raise InputError(f"Cannot read {source}: {error}") from error
 
 
-def read_versioned_json(path: Path, version: int) -> dict[str, Any]:
+def read_versioned_json(source: Path, version: int) -> dict[str, Any]:
     """Reads a stored description, and refuses one in a format that this release does not know."""
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(source.read_bytes())
     except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {path}: {error}") from error
-    if (found := content.get("format_version")) != version:
+        raise InputError(f"Cannot read {source}: {error}") from error
+    if (found := isinstance(content, dict) and content.get("format_version")) != version:
         raise InputError(
-            f"{path} has format version {found}, and this release reads {version}. "
-            "Upgrade pop3d-jax."
+            f"{source} has format version {found or 'none'}, and this release reads {version}. "
+            "If it is newer, upgrade pop3d-jax."
         )
     return content

@@ -1,6 +1,7 @@
 """One moment of one rig: the type that every source yields. Files are read on demand."""
 
 import dataclasses
+import functools
 import hashlib
 import io
 import os
@@ -119,7 +120,7 @@ class Lidar:
 
     def read_labels(self) -> UInt8[np.ndarray, "points"]:
         """The dataset's class index of each point."""
-        labels = np.fromfile(self.require_labels(), np.uint8)
+        labels = np.frombuffer(self.require_labels().read_bytes(), np.uint8)
         if len(labels) != (count := len(self.read())):
             raise InputError(f"{self.labels} holds {len(labels)} labels for {count} points.")
         return labels
@@ -179,14 +180,25 @@ class Frame:
 
         A file enters by its size and its last 4 KiB: reading all of nuScenes would take hours.
         """
+        digest = self._sensor_digest.copy()
+        for path in more_files:
+            digest.update(_size_and_end(path))
+        return digest.hexdigest()[:24]
+
+    @functools.cached_property
+    def _sensor_digest(self) -> "hashlib._Hash":
         lidar = self.require_lidar()
         digest = hashlib.sha256(self.id.encode())
         for matrix in (lidar.ego_from_lidar, *(camera.pixel_from_ego for camera in self.cameras)):
             # Rounded, because the last bits differ between machines. Adding 0 turns -0 into 0.
             digest.update((matrix.round(4) + 0.0).tobytes())
-        for path in (lidar.points, *(camera.image for camera in self.cameras), *more_files):
-            with path.open("rb") as file:
-                size = file.seek(0, os.SEEK_END)
-                file.seek(max(size - 4096, 0))
-                digest.update(str(size).encode() + file.read())
-        return digest.hexdigest()[:24]
+        for path in (lidar.points, *(camera.image for camera in self.cameras)):
+            digest.update(_size_and_end(path))
+        return digest
+
+
+def _size_and_end(path: Path) -> bytes:
+    with path.open("rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(size - 4096, 0))
+        return str(size).encode() + file.read()

@@ -1,7 +1,7 @@
 """Serves shuffled batches through Grain. The batch of a step depends on the seed and step alone."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +16,15 @@ with epy.lazy_imports():  # Predicting needs neither.
 Example = TypeVar("Example")
 
 
+def _order(count: int, seed: int) -> Any:
+    return grain.MapDataset.range(count).seed(seed).shuffle().repeat()
+
+
+def indices(count: int, step: int, *, batch_size: int, seed: int) -> list[int]:
+    """Which examples make the batch of a step, counted from 1."""
+    return list(_order(count, seed)[(step - 1) * batch_size : step * batch_size])
+
+
 def batches(
     count: int,
     make_example: Callable[[int, np.random.Generator], Example],
@@ -23,27 +32,32 @@ def batches(
     batch_size: int,
     seed: int,
     first_step: int = 0,
+    rows: Sequence[int] | None = None,
     workers: int | None = None,
 ) -> Iterator[Example]:
     """Endless batches of `make_example(index, rng)`, a tree of arrays, for indices below `count`.
 
-    An array whose shape varies is padded to the largest it has had so far. So shapes settle, and
-    with them the compiled program, yet nothing is ever cut off.
+    With `rows`, only those of each batch are made. Arrays are padded to the largest in their batch.
     """
-    dataset: Any = grain.MapDataset.range(count).seed(seed).shuffle().repeat()
-    dataset = dataset.random_map(make_example)[first_step * batch_size :]
+    own = range(batch_size) if rows is None else rows
+    everything = _order(count, seed).random_map(make_example)
+
+    def example(position: int) -> Example:
+        step, row = divmod(position, len(own))
+        return everything[(first_step + step) * batch_size + own[row]]
+
     threads = workers or min(os.cpu_count() or 1, 16)
-    examples = iter(dataset.to_iter_dataset(grain.ReadOptions(threads, threads + batch_size)))
-    largest: dict[tuple[Any, ...], np.ndarray] = {}
-
-    def stack(path: tuple[Any, ...], *arrays: np.ndarray) -> np.ndarray:
-        shapes = [array.shape for array in arrays]
-        largest[path] = np.max([largest.get(path, shapes[0]), *shapes], axis=0)
-        padded = [pad(array, largest[path].tolist()) for array in arrays]
-        return np.stack(padded) if len(padded) > 1 else padded[0][None]
-
+    options = grain.ReadOptions(threads, threads + len(own))
+    examples: Any = iter(grain.MapDataset.range(1 << 48).map(example).to_iter_dataset(options))
     try:
         while True:
-            yield tree.map_structure_with_path(stack, *(next(examples) for _ in range(batch_size)))
+            yield tree.map_structure(_stack, *(next(examples) for _ in own))
     finally:
         examples.close()
+
+
+def _stack(*arrays: np.ndarray) -> np.ndarray:
+    if len(arrays) == 1:
+        return arrays[0][None]
+    largest = np.max([array.shape for array in arrays], axis=0).tolist()
+    return np.stack([pad(array, largest) for array in arrays])

@@ -9,17 +9,20 @@ part holds adds a part with just those, so runs on overlapping splits share thei
 
 import abc
 import hashlib
+import itertools
 import json
 import logging
 import math
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
-from etils import epy
+from etils import epath, epy
 from tqdm import tqdm
 
 from data_pipeline import files
+from data_pipeline.dataset import Part
 
 with epy.lazy_imports():  # Predicting needs neither.
     import tensorflow_datasets as tfds
@@ -76,17 +79,27 @@ class Builder(abc.ABC, Generic[Item]):
     def folder(self, root: Path) -> Path:
         return root / f"{self.name}-{_hash([FORMAT_VERSION, self.settings])}"
 
-    def prepare(self, root: Path, items: Sequence[Item]) -> Records:
-        """Builds whatever `root` lacks, and opens the examples of `items`."""
-        folder = self.folder(root.absolute())
-        keys = [self.key(item) for item in items]
-        stored = _index(folder)
+    def build(self, root: Path, items: Sequence[Item]) -> None:
+        """Adds what `root` lacks. Processes with different items can do so at the same time."""
+        folder = self.folder(files.absolute(root))
+        keys, stored = files.map_reading(self.key, items), _index(folder)
         if missing := {k: item for k, item in zip(keys, items, strict=True) if k not in stored}:
             log.info("Preparing %d of %d %s in %s.", len(missing), len(keys), self.name, folder)
             settings = {"format_version": FORMAT_VERSION, **self.settings}
             files.write_json(folder / "settings.json", settings)
             self._write_part(folder / f"part-{_hash(list(missing))}", missing)
+
+    def prepare(self, root: Path, items: Sequence[Item], part: Part = Part()) -> Records:
+        """Builds a part of the items, waits for other hosts to build the rest, and opens all."""
+        self.build(root, items[part.number :: part.total])
+        folder, keys = self.folder(files.absolute(root)), files.map_reading(self.key, items)
+        for seconds in itertools.count():
             stored = _index(folder)
+            if part.total == 1 or stored.keys() >= set(keys):
+                break
+            if seconds % 300 == 30:
+                log.warning("Waiting for other hosts to add their frames to %s.", folder)
+            time.sleep(1)
         return Records([stored[key] for key in keys])
 
     def _write_part(self, part: Path, items_by_key: dict[str, Item]) -> None:
@@ -106,7 +119,7 @@ class Builder(abc.ABC, Generic[Item]):
         split = tfds.core.SplitInfo(
             name="train",
             shard_lengths=[len(group) for group in groups],
-            num_bytes=sum(path.stat().st_size for path in shards),
+            num_bytes=sum(epath.Path(path).stat().length for path in shards),
         )
         tfds.folder_dataset.write_metadata(
             data_dir=part,

@@ -7,6 +7,7 @@ points are the indices of those that a camera sees.
 
 import csv
 import dataclasses
+import io
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -46,8 +47,8 @@ def read(path: Path) -> list[Query]:
     """Reads a list. Its paths are relative to it."""
     queries = []
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            rows = list(csv.reader(file, delimiter=";"))
+        text = io.StringIO(path.read_bytes().decode("utf-8-sig"), newline="")
+        rows = list(csv.reader(text, delimiter=";"))
     except (OSError, ValueError, csv.Error) as error:
         raise InputError(f"Cannot read {path} as a UTF-8 list of queries: {error}") from error
     for number, row in enumerate(rows, start=1):
@@ -59,8 +60,8 @@ def read(path: Path) -> list[Query]:
                 f"{path}, line {number}: expected 'frame id;split;annotation;matching points;"
                 f"query', found {';'.join(row)[:200]!r}."
             )
-        frame_id, _, annotation, matching, text = fields[:5]
-        query = Query(frame_id, text, path.parent / annotation, path.parent / matching)
+        frame_id, _, annotation, matching, words = fields[:5]
+        query = Query(frame_id, words, path.parent / annotation, path.parent / matching)
         for named in (query.annotation, query.matching_points):
             if not named.is_file():
                 raise InputError(

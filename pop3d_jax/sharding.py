@@ -1,5 +1,11 @@
-"""Every decision about devices. Examples are split along one axis; weights are replicated."""
+"""Every decision about devices.
 
+A training mesh has two axes. Along `DATA`, devices take different examples. Along `MODEL`, they
+share the work on one: a network marks what can be divided with `split`, `share` and `total`, which
+change nothing where there is no such axis.
+"""
+
+import dataclasses
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -7,22 +13,50 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
+from pydantic import NonNegativeInt, PositiveInt
 
-DATA = "data"
+from data_pipeline.errors import InputError
+
+DATA, MODEL = "data", "model"
+_WORTH_SHARDING = 4096  # Values in an array.
 
 Tree = TypeVar("Tree")
 
 
-def data_mesh(batch_size: int | None = None) -> Mesh:
-    """A mesh of this host's devices: all of them, or as many as share `batch_size` evenly."""
-    devices = jax.local_devices()
-    count = len(devices)
-    if batch_size is not None:
-        count = max(n for n in range(1, count + 1) if batch_size % n == 0)
-    return jax.make_mesh((count,), (DATA,), (AxisType.Auto,), devices=devices[:count])
+@dataclasses.dataclass(frozen=True)
+class MeshSpec:
+    """Attributes:
+    data: Devices that take different examples. 0 means as many as divide the batch.
+    model: Devices that share each example.
+    shard_state: Whether each device stores only a part of the parameters and optimiser state.
+    """
+
+    data: NonNegativeInt = 0
+    model: PositiveInt = 1
+    shard_state: bool = False
+
+
+def training_mesh(spec: MeshSpec, batch_size: int, devices: Sequence[Any] | None = None) -> Mesh:
+    devices = devices or jax.devices()
+    fitting = [n for n in range(1, len(devices) // spec.model + 1) if batch_size % n == 0]
+    data = spec.data or max(fitting, default=1)
+    # A host without a device in the mesh would have no part in the step.
+    if data not in fitting or (jax.process_count() > 1 and data * spec.model < len(devices)):
+        raise InputError(
+            f"A mesh of {data}×{spec.model} does not fit {len(devices)} devices and batches of "
+            f"{batch_size}. mesh.data must divide batch_size, and several hosts must use all "
+            "their devices."
+        )
+    return _mesh(devices, data, spec.model)
+
+
+def _mesh(devices: Sequence[Any], data: int, model: int) -> Mesh:
+    types = AxisType.Auto, AxisType.Auto
+    return jax.make_mesh((data, model), (DATA, MODEL), types, devices=devices[: data * model])
 
 
 def replicated(mesh: Mesh) -> NamedSharding:
@@ -33,11 +67,74 @@ def by_example(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, P(DATA))
 
 
+def of_state(state: Tree, mesh: Mesh, shard: bool) -> Tree:
+    """With `shard`, each large array is spread over all devices, along an axis that allows it."""
+
+    def of_array(array: Any) -> NamedSharding:
+        axes = [axis for axis, size in enumerate(array.shape) if size % mesh.size == 0]
+        if not (shard and axes and array.size >= _WORTH_SHARDING):
+            return replicated(mesh)
+        return NamedSharding(mesh, P(*[None] * axes[0], (DATA, MODEL)))
+
+    return jax.tree.map(of_array, state)
+
+
+def local_rows(mesh: Mesh, batch_size: int) -> list[int]:
+    """The examples of each batch that this host's devices take."""
+    parts = by_example(mesh).addressable_devices_indices_map((batch_size,)).values()
+    return sorted({row for part in parts if part for row in range(batch_size)[part[0]]})
+
+
+def mean_over_devices(function: Callable[[Any, Any], Tree], mesh: Mesh) -> Callable[..., Tree]:
+    """Runs `function(weights, examples)` on each device's examples, and averages the results.
+
+    That is right for gradients too. Along `MODEL` every device computes the same loss, and each
+    one's gradient holds its own share of all those losses.
+    """
+    return jax.shard_map(
+        lambda weights, examples: jax.lax.pmean(function(weights, examples), (DATA, MODEL)),
+        mesh=mesh,
+        in_specs=(P(), P(DATA)),
+        out_specs=P(),
+        check_vma=False,
+    )
+
+
+def _partners() -> int:
+    """How many devices work on the example that is being traced."""
+    mesh = jax.sharding.get_abstract_mesh()
+    return mesh.shape[MODEL] if MODEL in mesh.manual_axes else 1
+
+
+def share(rows: Any, fill: int = 0) -> Any:
+    """This device's rows: every n-th, after padding with `fill`."""
+    if (count := _partners()) == 1:
+        return rows
+    widths = [(0, -len(rows) % count)] + [(0, 0)] * (rows.ndim - 1)
+    padded = jnp.pad(rows, widths, constant_values=fill)
+    return padded.reshape(-1, count, *rows.shape[1:])[:, jax.lax.axis_index(MODEL)]
+
+
+def total(part: Tree) -> Tree:
+    return jax.lax.psum(part, MODEL) if _partners() > 1 else part
+
+
+def split(function: Callable[..., Tree], *arrays: Any) -> Tree:
+    """`function(*arrays)`, for a function that treats each row on its own."""
+
+    def joined(rows: jax.Array) -> jax.Array:
+        return jax.lax.collapse(jax.lax.all_gather(rows, MODEL, axis=1), 0, 2)[:count]
+
+    count = len(jax.tree.leaves(arrays)[0])
+    results = function(*jax.tree.map(share, arrays))
+    return jax.tree.map(joined, results) if _partners() > 1 else results
+
+
 def one_example_per_device(
     function: Callable[[Any, Any], Tree], weights: Any
 ) -> Callable[[Any], Tree]:
-    """Extends `function(weights, batch of one)` to host batches of any size, on all devices."""
-    mesh = data_mesh()
+    """Extends `function(weights, batch of one)` to batches of any size, on this host's devices."""
+    mesh = _mesh(jax.local_devices(), jax.local_device_count(), 1)
     weights = jax.device_put(weights, replicated(mesh))
     mapped = jax.jit(
         jax.shard_map(
@@ -68,18 +165,3 @@ def share_out(
     """
     with ThreadPoolExecutor(len(workers)) as pool:
         yield from pool.map(function, itertools.cycle(workers), items)
-
-
-def mean_over_devices(function: Callable[[Any, Any], Tree], mesh: Mesh) -> Callable[..., Tree]:
-    """Runs `function(weights, examples)` on each device's share, and averages the results.
-
-    Gradients taken inside `function` are those of the device's own share, so the average here
-    is a step's only communication.
-    """
-    return jax.shard_map(
-        lambda weights, examples: jax.lax.pmean(function(weights, examples), DATA),
-        mesh=mesh,
-        in_specs=(P(), P(DATA)),
-        out_specs=P(),
-        check_vma=False,
-    )

@@ -88,7 +88,7 @@ def test_under_vmap_and_sharding(implementation, dtype):
     mapped = jax.vmap(run, (1, None, None, None, None))(np.stack([-values, values], 1), *rest)
     assert_agree([each[1] for each in mapped], wanted)
 
-    mesh = sharding.data_mesh(2)
+    mesh = sharding.training_mesh(sharding.MeshSpec(), 2)
     spread = jax.device_put(inputs, sharding.by_example(mesh))
     assert_agree(run(*spread), wanted)
     by_view = P(sharding.DATA)

@@ -109,3 +109,18 @@ def overrides(teacher_folder):
 
 def flags(teacher_folder):
     return [f"--config.{key}={value}" for key, value in overrides(teacher_folder).items()]
+
+
+class ColourTeacher:
+    """Its features are the pixels themselves, so targets can be checked against the images."""
+
+    batch_size, image_size, features = 2, (32, 64), 3
+
+    def __init__(self, name="colour", fail_after=None):
+        self.identity, self.images, self.fail_after = {"name": name}, 0, fail_after
+
+    def __call__(self, images):
+        if self.images == self.fail_after:
+            raise KeyboardInterrupt
+        self.images += len(images)
+        return np.array(images, np.float32) / 255

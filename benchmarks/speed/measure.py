@@ -1,8 +1,6 @@
 """Clocks, memory gauges, a FLOP counter, and the limits of the hardware."""
 
-import collections
 import logging
-import math
 import resource
 import sys
 import time
@@ -11,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import jax.extend
 import jax.numpy as jnp
 
 from data_pipeline.errors import InputError
@@ -75,21 +72,3 @@ def limits(tiny: bool) -> Limits:
     negate = jax.jit(jnp.negative, donate_argnums=0)  # In place, so no memory is allocated.
     each = seconds(lambda: vector.append(negate(vector.pop())) or vector, budget=1)
     return Limits(jax.local_devices()[0].device_kind, flops, 2 * vector[0].nbytes / each)
-
-
-def matrix_flops(jaxpr: Any) -> collections.Counter[str]:
-    """The FLOPs of matrix products and convolutions, by type. Of branches, the largest counts."""
-    total: collections.Counter[str] = collections.Counter()
-    for equation in jaxpr.eqns:
-        name, params = equation.primitive.name, equation.params
-        if name in ("dot_general", "conv_general_dilated"):
-            left, right = (variable.aval for variable in equation.invars)
-            if name == "dot_general":
-                depth = math.prod(left.shape[i] for i in params["dimension_numbers"][0][0])
-            else:
-                depth = right.size // right.shape[params["dimension_numbers"].rhs_spec[0]]
-            total[str(left.dtype)] += 2 * depth * equation.outvars[0].aval.size
-        inner = map(matrix_flops, jax.extend.core.jaxprs_in_params(params))
-        for dtype, count in max(inner, key=collections.Counter.total, default={}).items():
-            total[dtype] += count * params.get("length", 1)
-    return total

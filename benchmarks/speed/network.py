@@ -9,7 +9,7 @@ from benchmarks.speed import generated, measure
 from data_pipeline import geometry, keyframes
 from pop3d_jax import sharding
 from pop3d_jax.pop3d import examples, objective
-from pop3d_jax.training import optimiser, step
+from pop3d_jax.training import cost, optimiser, step
 
 
 def prediction(setting: measure.Setting) -> None:
@@ -27,7 +27,7 @@ def prediction(setting: measure.Setting) -> None:
             return predicted.features_at(predicted.voxel_points.reshape(-1, 3))
 
         inputs = model.params, *jax.device_put(model.inputs(frame))
-        flops = measure.matrix_flops(network_alone.trace(*inputs).jaxpr).total()
+        flops = cost.matrix_flops(network_alone.trace(*inputs).jaxpr).total()
         whole = measure.seconds(from_files)
         _report("From files to every voxel's feature", whole, flops, setting)
         if not measure.on_cpu():  # On a CPU, reading the files is a thousandth of the time.
@@ -47,12 +47,12 @@ def training(setting: measure.Setting) -> None:
 
     trains, adamw = model.network.trains, optimiser.create(recipe.optimiser, recipe.steps)
     loss = functools.partial(objective.loss, recipe, model.network)
-    mesh, key = sharding.data_mesh(1), jax.random.key(0)
+    mesh, key = sharding.training_mesh(recipe.mesh, 1), jax.random.key(0)
     train_step = step.make_step(loss, trains, adamw, mesh)
     state = step.State(model.params, adamw.init(step.trainable(model.params, trains)))
     state = jax.device_put(state, sharding.replicated(mesh))
     del model
-    flops = measure.matrix_flops(train_step.trace(state, batch, key).jaxpr).total()
+    flops = cost.matrix_flops(train_step.trace(state, batch, key).jaxpr).total()
 
     def advance() -> object:
         nonlocal state

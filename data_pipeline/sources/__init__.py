@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+from data_pipeline import files
 from data_pipeline.dataset import Dataset
 from data_pipeline.errors import InputError
 from data_pipeline.sources import frame_list, nuscenes
@@ -16,7 +17,7 @@ def open_dataset(path: str | Path, *, need_lidar: bool = True) -> Dataset:
     Frames with missing files are left out and counted. With `need_lidar=False`, as for
     prediction, a frame needs only its images.
     """
-    root = Path(path).absolute()
+    root = files.absolute(path)
     if (root / frame_list.LISTING).is_file():
         dataset = frame_list.read(root, need_lidar=need_lidar)
     elif nuscenes.table_folders(root):

@@ -8,6 +8,7 @@ import pydantic
 from PIL import Image
 from pydantic import AfterValidator, Field, FiniteFloat
 
+from data_pipeline import files
 from data_pipeline.dataset import Dataset, LeftOut, Split
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Camera, Frame, Lidar
@@ -65,7 +66,7 @@ class _Line(pydantic.BaseModel, extra="forbid"):
 
 def read(root: Path, *, need_lidar: bool = True) -> Dataset:
     found: dict[str, Frame | LeftOut] = {}
-    lines = (root / LISTING).read_text("utf-8-sig", errors="replace").split("\n")
+    lines = files.read_text(root / LISTING).split("\n")
     for number, text in enumerate(lines, start=1):
         if not text.strip():
             continue
@@ -100,8 +101,11 @@ def _frame(root: Path, line: _Line, need_lidar: bool) -> Frame | LeftOut:
 
 
 def _camera(root: Path, entry: _Camera) -> Camera:
-    with Image.open(root / entry.image) as image:  # Reads only the header.
-        size = image.height, image.width
+    try:
+        with (root / entry.image).open("rb") as file:
+            size = Image.open(file).size[::-1]  # Reads only the header.
+    except OSError as error:
+        raise InputError(f"Cannot read the image {root / entry.image}: {error}") from error
     matrices = np.array(entry.intrinsics), np.array(entry.ego_from_camera)
     return Camera(entry.name, root / entry.image, size, *matrices)
 

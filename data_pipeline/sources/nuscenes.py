@@ -75,6 +75,7 @@ class _Release:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.root = folder.parent
+        self._listing = functools.cache(self._list)
 
     def keyframes(self, need_lidar: bool) -> Iterator[Frame | LeftOut]:
         sensors, calibrations = self._table("sensor"), self._table("calibrated_sensor")
@@ -110,7 +111,7 @@ class _Release:
         if any(name not in channels for name in (*CAMERAS, LIDAR)):
             return "a sensor missing from sample_data.json"
         needed = (*CAMERAS, LIDAR) if need_lidar else CAMERAS
-        absent = [n for n in needed if not (self.root / channels[n]["filename"]).is_file()]
+        absent = [n for n in needed if not self._exists(channels[n]["filename"])]
         if len(absent) == len(needed):
             return "none of their files in samples/"
         return f"no file for {', '.join(absent)}" if absent else None
@@ -171,8 +172,17 @@ class _Release:
         if not (self.folder / "lidarseg.json").is_file():
             return {}
         rows = self._table("lidarseg").values()
-        paths = {row["sample_data_token"]: self.root / row["filename"] for row in rows}
-        return {token: path for token, path in paths.items() if path.is_file()}
+        names = {row["sample_data_token"]: row["filename"] for row in rows}
+        return {token: self.root / name for token, name in names.items() if self._exists(name)}
+
+    def _exists(self, filename: str) -> bool:
+        """Lists each folder once. Asking a bucket about every file would take hours."""
+        folder, _, name = filename.rpartition("/")
+        return name in self._listing(folder)
+
+    def _list(self, folder: str) -> set[str]:
+        path = self.root / folder
+        return {child.name for child in path.iterdir()} if path.is_dir() else set()
 
     def _world_from_sensor(self, row: Row) -> Transform:
         return self._pose(row["ego_pose"]) @ self._pose(row["calibration"])

@@ -1,5 +1,6 @@
 """The voxel labels of Occ3D-nuScenes (Tian et al. 2023)."""
 
+import io
 import zipfile
 import zlib
 from pathlib import Path
@@ -30,7 +31,7 @@ def find(folder: Path, frame: Frame) -> Path:
 
 def read(path: Path) -> Labels:
     try:
-        with np.load(path, allow_pickle=False) as arrays:
+        with np.load(io.BytesIO(path.read_bytes()), allow_pickle=False) as arrays:
             labels = Labels(arrays["semantics"].astype(int), arrays["mask_camera"].astype(bool))
     except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"Cannot read the Occ3D labels in {path}: {error}") from error

@@ -1,7 +1,6 @@
 """Runs a frozen backbone once on each frame, and stores its maps as float16."""
 
 import dataclasses
-import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from data_pipeline import records
 from data_pipeline.frame import Frame
 from pop3d_jax import sharding
 from pop3d_jax.backbones.backbone import Backbone, BackboneSpec
-from pop3d_jax.backbones.pretrained import Params
+from pop3d_jax.backbones.pretrained import Params, checksum
 
 with epy.lazy_imports():
     import tensorflow_datasets as tfds
@@ -28,10 +27,7 @@ class BackboneCache(records.Builder[Frame]):
         self._spec = spec
         self._run = sharding.one_example_per_device(self._maps, params)
 
-        checksum = 0
-        for leaf in jax.tree.leaves(params):
-            checksum = zlib.crc32(np.asarray(leaf).tobytes(), checksum)
-        self.settings = dataclasses.asdict(spec) | {"weights": f"{checksum:08x}"}
+        self.settings = dataclasses.asdict(spec) | {"weights": f"{checksum(params):08x}"}
         image = jax.ShapeDtypeStruct((1, *spec.image_size, 3), jnp.uint8)
         self.features = tfds.features.FeaturesDict(
             {

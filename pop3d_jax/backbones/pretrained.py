@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import jax
 import numpy as np
 import safetensors
 from etils import epy
@@ -89,12 +90,12 @@ class Checkpoint:
     @functools.cached_property
     def fingerprint(self) -> str:
         """A checksum of the weights. It tells apart two checkpoints that share a name."""
-        checksum = 0
+        crc = 0
         for path in self.weight_files:
             with path.open("rb") as file:
                 while block := file.read(1 << 24):
-                    checksum = zlib.crc32(block, checksum)
-        return f"{checksum:08x}"
+                    crc = zlib.crc32(block, crc)
+        return f"{crc:08x}"
 
     def tensors(self, wanted: Callable[[str], bool] = bool) -> dict[str, np.ndarray]:
         tensors: dict[str, np.ndarray] = {}
@@ -128,6 +129,13 @@ def _download(name: str, weight_pattern: str) -> Path:
             f"'{name}' is no file or folder, and could not be downloaded from Hugging Face: "
             f"{str(error).splitlines()[0]}"
         ) from error
+
+
+def checksum(params: Any) -> int:
+    crc = 0
+    for leaf in jax.tree.leaves(params):
+        crc = zlib.crc32(np.ascontiguousarray(leaf), crc)
+    return crc
 
 
 def key_of(path: str, renames: Renames) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 
@@ -16,28 +17,41 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = arguments.parse(sys.argv[1:] if argv is None else argv)
     _quieten_libraries()
     # Importing JAX takes seconds, which --help can skip.
-    from pop3d_jax import caches
+    from pop3d_jax import caches, hosts
     from pop3d_jax.cli import commands
+    from pop3d_jax.training.trainer import Preempted
 
     caches.keep_compiled_programs()
+    distributed = "host" in options and (options.distributed or options.coordinator)
     try:
-        with _logging_to_terminal():
+        if distributed:
+            hosts.connect(options.coordinator, options.host)
+        with _logging_to_terminal(
+            logging.WARNING if distributed and not hosts.is_first() else logging.INFO
+        ):
             commands.COMMANDS[options.command](options)
+        return 0
+    except Preempted as notice:
+        print(notice, file=sys.stderr)
+        return 128 + signal.SIGTERM
     except (InputError, OSError) as error:
         print(f"pop3d {options.command}: {error}", file=sys.stderr)
-        return 1
+        status = 1
     except KeyboardInterrupt:
         print("Interrupted. Preparing and training resume when run again.", file=sys.stderr)
-        return 130
-    return 0
+        status = 128 + signal.SIGINT
+    if distributed:  # An orderly exit would wait for the other hosts, which wait for this one.
+        sys.stderr.flush()
+        os._exit(status)
+    return status
 
 
 @contextlib.contextmanager
-def _logging_to_terminal() -> Iterator[None]:
+def _logging_to_terminal(level: int) -> Iterator[None]:
     """Prints this project's messages once each, above any progress bar."""
     loggers = [logging.getLogger(name) for name in ("pop3d_jax", "data_pipeline")]
     for logger in loggers:
-        logger.setLevel(logging.INFO)
+        logger.setLevel(level)
         logger.handlers, logger.propagate = [logging.StreamHandler()], False
     try:
         with logging_redirect_tqdm(loggers):

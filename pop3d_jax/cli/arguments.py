@@ -1,8 +1,13 @@
 """The command line's grammar."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
+
+from data_pipeline import files
+from data_pipeline.dataset import Part
+from data_pipeline.errors import InputError
 
 _OVERRIDE = "--config."
 _OVERRIDE_HELP = "Change any key of the preset with --config.KEY=VALUE, as in --config.steps=100."
@@ -19,7 +24,24 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             if not equals or not ("config" in options or "model" in options):
                 parser.error(f"{word}: write --config.KEY=VALUE, with a command that has a preset")
             options.overrides[key] = value
+    if "host" in options and (options.host is None) != (options.coordinator is None):
+        parser.error("--coordinator and --host go together")
+    if options.command == "train" and not (options.dry_run or (options.data and options.workdir)):
+        parser.error("training needs --data and --workdir")
     return options
+
+
+def _checked(convert: Callable[[str], Any]) -> Callable[[str], Any]:
+    def run(text: str) -> Any:
+        try:
+            return convert(text)
+        except InputError as error:
+            raise argparse.ArgumentTypeError(error) from error
+
+    return run
+
+
+_path, _part = _checked(files.path), _checked(Part.parse)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -31,10 +53,17 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str, epilog: str = "") -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, epilog=epilog)
 
-    def add_data(to: argparse.ArgumentParser) -> None:
-        to.add_argument(
-            "--data", type=Path, required=True, help="nuScenes, or a folder with frames.jsonl"
-        )
+    def add_data(to: argparse.ArgumentParser, required: bool = True) -> None:
+        to.add_argument("--data", type=_path, required=required, help="nuScenes, or a frame list")
+
+    def add_hosts(to: argparse.ArgumentParser, *, jobs: bool) -> None:
+        group = to.add_argument_group("several hosts")
+        ways = group.add_mutually_exclusive_group()
+        ways.add_argument("--distributed", action="store_true", help="ask Slurm or the Cloud TPU")
+        ways.add_argument("--coordinator", metavar="ADDRESS:PORT", help="that of host 0")
+        if jobs:
+            ways.add_argument("--part", type=_part, metavar="I/N", help="for an array job; from 0")
+        group.add_argument("--host", type=_part, metavar="I/N", help="with --coordinator; from 0")
 
     def add_model_and_frames(to: argparse.ArgumentParser, default: str) -> None:
         to.add_argument("model", help="an exported folder, a run folder or teacher:PRESET")
@@ -53,9 +82,11 @@ def _parser() -> argparse.ArgumentParser:
     ):
         run = command(name, summary, _OVERRIDE_HELP)
         run.add_argument("--config", required=True, help="a preset, such as cpu, or a .py file")
-        add_data(run)
-        run.add_argument("--workdir", type=Path, required=True, help="the run folder")
+        add_data(run, required=name == "prepare")
+        run.add_argument("--workdir", type=_path, required=name == "prepare", help="the run folder")
+        add_hosts(run, jobs=name == "prepare")
     run.add_argument("--profile", action="store_true", help="trace three steps for TensorBoard")
+    run.add_argument("--dry-run", action="store_true", help="print a step's cost, without data")
 
     evaluate = command(
         "evaluate", "Score by a protocol and, given a list of queries, on retrieval."
@@ -70,9 +101,14 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument(
         "--prompts", help="the classes' words: paper, plain, a .toml file or zeroshot_weights.pth"
     )
-    evaluate.add_argument("--labels", type=Path, help="Occ3D's gts folder (default: DATA/gts)")
-    evaluate.add_argument("--retrieval", type=Path, metavar="CSV", help="a list of queries")
-    evaluate.add_argument("--out", type=Path, required=True, help="the JSON file to write")
+    evaluate.add_argument("--labels", type=_path, help="Occ3D's gts folder (default: DATA/gts)")
+    evaluate.add_argument("--retrieval", type=_path, metavar="CSV", help="a list of queries")
+    evaluate.add_argument("--out", type=_path, required=True, help="the JSON file to write")
+    add_hosts(evaluate, jobs=True)
+
+    merge = command("merge-scores", "Add up the files that `evaluate --part` wrote.")
+    merge.add_argument("parts", type=_path, nargs="+")
+    merge.add_argument("--out", type=_path, required=True, help="the scores to write")
 
     predict = command("predict", "Write a voxel grid and a picture for each frame.")
     add_model_and_frames(predict, "every frame")
@@ -81,14 +117,22 @@ def _parser() -> argparse.ArgumentParser:
         predict.add_argument(
             flag, nargs="+", action="extend", default=[], metavar="TEXT", help=summary
         )
-    predict.add_argument("--out", type=Path, required=True, help="the folder to write into")
+    predict.add_argument("--out", type=_path, required=True, help="the folder to write into")
 
     export = command("export", "Copy a run's newest weights into a folder that stands alone.")
-    export.add_argument("run", type=Path, help="the run folder")
-    export.add_argument("--out", type=Path, required=True, help="the folder to create")
+    export.add_argument("run", type=_path, help="the run folder")
+    export.add_argument(
+        "--stablehlo",
+        type=int,
+        nargs="?",
+        const=6,
+        metavar="CAMERAS",
+        help="also write a function for serving, for this many cameras (default: 6)",
+    )
+    export.add_argument("--out", type=_path, required=True, help="the folder to create")
 
     weights = command("import-weights", "Convert the POP-3D authors' checkpoint.", _OVERRIDE_HELP)
-    weights.add_argument("file", type=Path, help="a .pth file, or the same keys in .safetensors")
+    weights.add_argument("file", type=_path, help="a .pth file, or the same keys in .safetensors")
     weights.add_argument("--config", default="paper", help="its architecture (default: paper)")
-    weights.add_argument("--out", type=Path, required=True, help="the folder to create")
+    weights.add_argument("--out", type=_path, required=True, help="the folder to create")
     return parser

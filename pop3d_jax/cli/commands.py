@@ -6,8 +6,10 @@ from argparse import Namespace
 from tqdm import tqdm
 
 from data_pipeline import retrieval
-from pop3d_jax import pop3d
+from pop3d_jax import hosts, pop3d
+from pop3d_jax.pop3d import evaluation, tally
 from pop3d_jax.pop3d.demo import demo as run_demo
+from pop3d_jax.pop3d.dry_run import dry_run
 from pop3d_jax.teachers.queries import phrases
 
 
@@ -20,11 +22,14 @@ def demo(options: Namespace) -> None:
 
 def prepare(options: Namespace) -> None:
     recipe = pop3d.load_recipe(options.config, options.overrides)
-    pop3d.prepare(recipe, options.data, options.workdir)
+    pop3d.prepare(recipe, options.data, options.workdir, options.part)
 
 
 def train(options: Namespace) -> None:
     recipe = pop3d.load_recipe(options.config, options.overrides)
+    if options.dry_run:
+        print(dry_run(recipe))
+        return
     pop3d.train(recipe, options.data, options.workdir, profile=options.profile)
 
 
@@ -37,16 +42,23 @@ def evaluate(options: Namespace) -> None:
         split = dataset.select(options.retrieval.stem, {query.frame_id for query in queries})
     else:
         split = dataset.validation_split()
-    scores = pop3d.evaluate(
-        pop3d.load(options.model, options.overrides),
-        split,
-        queries,
-        protocol=options.protocol,
-        prompts=options.prompts,
-        labels=options.labels or (options.data / "gts" if options.protocol == "occ3d" else None),
-    )
-    print(scores)
-    scores.save(options.out)
+    model = pop3d.load(options.model, options.overrides)
+    labels = options.labels or (options.data / "gts" if options.protocol == "occ3d" else None)
+    rules = {"protocol": options.protocol, "prompts": options.prompts, "labels": labels}
+    if options.part:
+        evaluation.count(model, split, queries, part=options.part, **rules).save(options.out)
+    else:
+        _report(pop3d.evaluate(model, split, queries, **rules), options)
+
+
+def merge_scores(options: Namespace) -> None:
+    _report(tally.merge([tally.Tally.read(path) for path in options.parts]), options)
+
+
+def _report(scores: pop3d.Scores, options: Namespace) -> None:
+    if hosts.is_first():
+        print(scores)
+        scores.save(options.out)
 
 
 def predict(options: Namespace) -> None:
@@ -63,7 +75,7 @@ def predict(options: Namespace) -> None:
 
 
 def export(options: Namespace) -> None:
-    pop3d.Model.load(options.run).export(options.out)
+    pop3d.Model.load(options.run).export(options.out, stablehlo_cameras=options.stablehlo)
     print(f"Exported {options.run} to {options.out}")
 
 
@@ -75,5 +87,5 @@ def import_weights(options: Namespace) -> None:
 
 COMMANDS = {
     command.__name__.replace("_", "-"): command
-    for command in (demo, prepare, train, evaluate, predict, export, import_weights)
+    for command in (demo, prepare, train, evaluate, predict, export, import_weights, merge_scores)
 }

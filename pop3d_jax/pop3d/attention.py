@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from pop3d_jax import sharding
 from pop3d_jax.ops import projection
 from pop3d_jax.ops.deformable_attention import deformable_attention
 from pop3d_jax.pop3d.planes import Plane, Rig
@@ -28,8 +29,8 @@ class SamplingPattern(nn.Module):
 
     @nn.compact
     def __call__(
-        self, queries: Float[Array, "queries c"]
-    ) -> tuple[Float[Array, "queries *layout 2"], Float[Array, "queries *layout"]]:
+        self, queries: Float[Array, "... c"]
+    ) -> tuple[Float[Array, "... layout 2"], Float[Array, "... layout"]]:
         heads, *_, points = self.layout
         angles = 2 * np.pi * np.arange(heads) / heads
         directions = np.stack([np.cos(angles), np.sin(angles)], axis=-1)
@@ -41,7 +42,8 @@ class SamplingPattern(nn.Module):
         dense = functools.partial(nn.Dense, kernel_init=nn.initializers.zeros)
         offsets = dense(2 * size, bias_init=nn.initializers.constant(star), name="offsets")(queries)
         logits = dense(size, name="logits")(queries)
-        return offsets.reshape(-1, *self.layout, 2), logits.reshape(-1, *self.layout)
+        shape = *queries.shape[:-1], *self.layout
+        return offsets.reshape(*shape, 2), logits.reshape(shape)
 
 
 class PlaneAttention(nn.Module):
@@ -57,19 +59,23 @@ class PlaneAttention(nn.Module):
     ) -> Float[Array, "queries c"]:
         count, width = queries.shape
         rows, cols = self.plane.shape
-        # Two branches, each with its own softmax, are averaged.
-        offsets, logits = SamplingPattern((self.heads, 2, self.points), name="pattern")(
-            jnp.concatenate([queries, queries + position], axis=-1)
-        )
-        y, x = jnp.indices((rows, cols)).reshape(2, count, 1, 1, 1)
-        positions = jnp.stack([x, y], axis=-1) + offsets
-        attended = deformable_attention(
-            XavierDense(width, name="value_proj")(queries).reshape(1, count, self.heads, -1),
-            [(rows, cols)],
-            positions.reshape(1, count, self.heads, 1, -1, 2),
-            jax.nn.softmax(logits).reshape(1, count, self.heads, 1, -1) / 2,
-        )
-        return XavierDense(width, name="output_proj")(attended.reshape(count, width))
+        values = XavierDense(width, name="value_proj")(queries).reshape(1, count, self.heads, -1)
+
+        def attend(own: Array, own_position: Array, centres: Array) -> Float[Array, "own c"]:
+            # Two branches, each with its own softmax, are averaged.
+            offsets, logits = SamplingPattern((self.heads, 2, self.points), name="pattern")(
+                jnp.concatenate([own, own + own_position], axis=-1)
+            )
+            flat = (1, len(own), self.heads, 1, -1)
+            positions = (centres[:, None, None, None] + offsets).reshape(*flat, 2)
+            weights = jax.nn.softmax(logits).reshape(flat) / 2
+            return deformable_attention(values, [(rows, cols)], positions, weights).reshape(
+                -1, width
+            )
+
+        centres = jnp.indices((rows, cols))[::-1].reshape(2, count).T
+        attended = sharding.split(attend, queries, position, centres)
+        return XavierDense(width, name="output_proj")(attended)
 
 
 class ImageAttention(nn.Module):
@@ -95,20 +101,21 @@ class ImageAttention(nn.Module):
 
         gathered = []
         for plane, own, seen in zip(self.planes, queries, rig.seen, strict=True):
+            seen = sharding.share(seen.T, fill=-1).T
             layout = (self.heads, len(maps), plane.anchor_count, self.points)
-            offsets, logits = SamplingPattern(layout, name=f"pattern_{plane.name}")(own)
+            offsets, logits = SamplingPattern(layout, name=f"pattern_{plane.name}")(own[seen])
             # Anchors outside the image stay in the softmax, and read zero.
-            weights = jax.nn.softmax(logits, axis=(2, 3, 4))
+            weights = jax.nn.softmax(logits, axis=(3, 4, 5))
             anchors = jnp.asarray(plane.anchors, jnp.float32)[seen]
             uv, _ = jax.vmap(projection.project)(rig.image_from_grid, anchors)
-            positions = uv[:, :, None, None, :, None] * level_sizes - 0.5 + offsets[seen]
+            positions = uv[:, :, None, None, :, None] * level_sizes - 0.5 + offsets
 
             flat = (*seen.shape, self.heads, len(maps), -1)
             attended = deformable_attention(
                 values,
                 shapes,
                 positions.reshape(*flat, 2),
-                weights[seen].reshape(flat),
+                weights.reshape(flat),
                 counts=jnp.sum(seen >= 0, axis=1),
             )
             gathered.append(_mean_over_cameras(attended.reshape(*seen.shape, -1), seen, plane.size))
@@ -120,4 +127,5 @@ def _mean_over_cameras(
 ) -> Float[Array, "queries c"]:
     """Puts each camera's results back at their queries. Those of the padding are zeros."""
     total = jnp.zeros((queries, attended.shape[-1]), attended.dtype).at[seen].add(attended)
-    return total / jnp.maximum(jnp.zeros(queries, int).at[seen].add(seen >= 0), 1)[:, None]
+    total, cameras = sharding.total((total, jnp.zeros(queries, int).at[seen].add(seen >= 0)))
+    return total / jnp.maximum(cameras, 1)[:, None]

@@ -25,6 +25,8 @@ _FREE_KEYS = (
     "recipe.data.train_split",
     "recipe.data.val_split",
     "recipe.data.validation_frames",
+    "recipe.mesh.",
+    "recipe.model.rematerialise",
     "recipe.queries.",
     "recipe.teacher.name",
     "recipe.teacher.smoother",

@@ -1,6 +1,7 @@
 """The paper's baseline: the teacher's image features, read where the LiDAR points project."""
 
 import functools
+import zlib
 
 import numpy as np
 from jaxtyping import Float
@@ -30,6 +31,10 @@ class LiftedTeacher:
     def scorer(self) -> QueryScorer:
         encoder = TextEncoder(Checkpoint.find(self._recipe.teacher.name), self._teacher.features)
         return QueryScorer(encoder, self._recipe.queries)
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{zlib.crc32(repr([self._teacher.identity, self._recipe]).encode()):08x}"
 
     def replicas(self) -> list["LiftedTeacher"]:
         """One is enough, since it spreads a frame's images over the devices."""

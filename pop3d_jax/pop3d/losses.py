@@ -1,4 +1,4 @@
-"""The three terms of POP-3D's loss, for one frame. Rows where `valid` is False do not count."""
+"""The occupancy losses of one frame. Rows where `valid` is False do not count."""
 
 import jax
 import jax.numpy as jnp
@@ -6,14 +6,14 @@ import optax
 from jaxtyping import Array, Bool, Float, Int
 
 
-def _mean(values: Float[Array, "rows"], valid: Bool[Array, "rows"]) -> Float[Array, ""]:
+def mean(values: Float[Array, "rows"], valid: Bool[Array, "rows"]) -> Float[Array, ""]:
     return jnp.sum(values, where=valid) / jnp.maximum(valid.sum(), 1)
 
 
 def cross_entropy(
     logits: Float[Array, "rows classes"], labels: Int[Array, "rows"], valid: Bool[Array, "rows"]
 ) -> Float[Array, ""]:
-    return _mean(optax.softmax_cross_entropy_with_integer_labels(logits, labels), valid)
+    return mean(optax.softmax_cross_entropy_with_integer_labels(logits, labels), valid)
 
 
 def lovasz_softmax(
@@ -36,10 +36,4 @@ def lovasz_softmax(
     intersection = size - jnp.cumsum(members, axis=1)
     union = jnp.maximum(size + jnp.cumsum(valid & ~members, axis=1), 1)
     steps = jnp.where(members, 1, intersection / jnp.maximum(union - 1, 1)) / union
-    return _mean(jnp.vecdot(steps, errors, precision="highest"), size[:, 0] > 0)
-
-
-def squared_error(
-    features: Float[Array, "rows d"], targets: Float[Array, "rows d"], valid: Bool[Array, "rows"]
-) -> Float[Array, ""]:
-    return _mean(jnp.mean(jnp.square(features - targets), axis=-1), valid)
+    return mean(jnp.vecdot(steps, errors, precision="highest"), size[:, 0] > 0)

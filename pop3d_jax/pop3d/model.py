@@ -13,7 +13,8 @@ from data_pipeline import files, geometry, padding
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
 from pop3d_jax import sharding
-from pop3d_jax.backbones.pretrained import Checkpoint, Params
+from pop3d_jax.backbones.pretrained import Checkpoint, Params, checksum
+from pop3d_jax.pop3d import serving
 from pop3d_jax.pop3d.closed_set import ClassScorer
 from pop3d_jax.pop3d.description import MODEL_FILE, RUN_FILE, Description
 from pop3d_jax.pop3d.lifted import LiftedTeacher
@@ -40,25 +41,35 @@ class Model:
     @classmethod
     def load(cls, folder: str | Path) -> "Model":
         """Opens an exported model, or the newest checkpoint of a run."""
-        folder = Path(folder)
-        if (folder / RUN_FILE).is_file():
-            description = Description.read(folder / RUN_FILE)
-            weights = checkpoints.latest_params(folder)
-        elif (folder / MODEL_FILE).is_file():
-            description, weights = Description.read(folder / MODEL_FILE), folder / "params"
-        else:
+        folder = files.path(folder)
+        is_run = (folder / RUN_FILE).is_file()
+        if not (is_run or (folder / MODEL_FILE).is_file()):
             raise InputError(f"{folder} is neither an exported model nor a run folder.")
-        abstract = Pop3D(description.recipe.model, description.features).abstract_params()
-        return cls(description, checkpoints.load_params(weights, abstract))
+        description = Description.read(folder / (RUN_FILE if is_run else MODEL_FILE))
+        like = {"params": Pop3D(description.recipe.model, description.features).abstract_params()}
+        trees = (
+            checkpoints.read_newest(folder, like)[1] if is_run else checkpoints.read(folder, like)
+        )
+        return cls(description, trees["params"])
 
-    def export(self, folder: str | Path) -> None:
-        """Writes a folder that needs neither the run nor the data. It never overwrites."""
-        folder = Path(folder)
+    def export(self, folder: str | Path, *, stablehlo_cameras: int | None = None) -> None:
+        """Writes a folder that needs neither the run nor the data. It never overwrites.
+
+        With `stablehlo_cameras`, the folder also gets the network as a StableHLO function.
+        """
+        folder = files.path(folder)
         if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
             raise InputError(f"{folder} already exists. Remove it, or export to a new folder.")
         with files.atomically(folder) as scratch:
             self.description.write(scratch / MODEL_FILE)
-            checkpoints.save_params(scratch / "params", self.params)
+            checkpoints.write(scratch, {"params": jax.device_get(self.params)})
+            if stablehlo_cameras is not None:
+                program = serving.serialise(self.network, self.params, stablehlo_cameras)
+                (scratch / serving.FILE).write_bytes(program)
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{checksum(self.params):08x}"
 
     @property
     def scorer(self) -> QueryScorer | ClassScorer:
@@ -133,7 +144,7 @@ def _encode(
     network: Pop3D, params: Params, images: Real[Array, "cameras h w 3"], rig: Rig
 ) -> tuple[Scene, Float[Array, "x y z"]]:
     with network.running(params) as model:
-        scene = model.encode(model.backbone_maps(images), rig)
+        scene = model.encode(images, rig)
         return scene, model.occupied(model.voxel_features(scene))
 
 

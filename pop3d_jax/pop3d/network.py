@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import flax.linen as nn
 import jax
@@ -15,6 +15,7 @@ from pydantic import PositiveInt
 from data_pipeline import classes
 from data_pipeline.errors import InputError
 from data_pipeline.geometry import VoxelGrid
+from pop3d_jax import sharding
 from pop3d_jax.backbones.backbone import Backbone, BackboneSpec
 from pop3d_jax.backbones.fpn import FeaturePyramid
 from pop3d_jax.backbones.pretrained import Params
@@ -26,6 +27,9 @@ from pop3d_jax.precision import Precision, compute_type, computing
 # Where attention samples, the frozen statistics of batch normalisation, and the teacher's scale.
 _ALWAYS_FLOAT32 = r"\.pattern|bn\d?\.|^language_(mean|scale)"
 _LARGE_IMAGE = 500_000  # Values.
+
+Images: TypeAlias = Real[Array, "cameras h w 3"]
+Maps: TypeAlias = Sequence[Float[Array, "cameras _ _ _"]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +67,12 @@ class ModelSpec:
     def planes(self) -> tuple[Plane, ...]:
         return three_planes(self.grid, self.encoder.top_anchors, self.encoder.side_anchors)
 
+    @property
+    def padded_from_image(self) -> Float[np.ndarray, "3"]:
+        """The diagonal that leads from an image's coordinates to those of the padded image."""
+        down, across = np.divide(self.backbone.image_size, self.backbone.padded_size)
+        return np.array([across, down, 1])
+
     def rig(self, image_from_grid: Float[np.ndarray, "cameras 3 4"]) -> Rig:
         """From projections of the grid's metres onto whole images that span 0 to 1."""
         if self.encoder.camera_embeddings not in (0, len(image_from_grid)):
@@ -70,8 +80,7 @@ class ModelSpec:
                 f"This model is tied to a rig of {self.encoder.camera_embeddings} cameras, and "
                 f"the frame has {len(image_from_grid)}."
             )
-        down, across = np.divide(self.backbone.image_size, self.backbone.padded_size)
-        padded = np.diag([across, down, 1]) @ image_from_grid
+        padded = self.padded_from_image[:, None] * image_from_grid
         return Rig(padded.astype(np.float32), tuple(p.seen_queries(padded) for p in self.planes))
 
 
@@ -129,7 +138,7 @@ class Pop3D(nn.Module):
     def __call__(
         self, images: Real[Array, "cameras h w 3"], rig: Rig, points: Float[Array, "points 3"]
     ) -> Outputs:
-        scene = self.encode(self.backbone_maps(images), rig)
+        scene = self.encode(images, rig)
         logits = self.occupancy(self.voxel_features(scene))
         return Outputs(logits, self.language(self.point_features(scene, points)))
 
@@ -147,10 +156,14 @@ class Pop3D(nn.Module):
         )
         return [level[:, 0] for level in one_at_a_time(self.backbone, None, images)[1]]
 
-    def encode(
-        self, maps: Sequence[Float[Array, "cameras _ _ _"]], rig: Rig, *, train: bool = False
-    ) -> Scene:
-        levels = self.pyramid([level.astype(compute_type(self.spec.precision)) for level in maps])
+    def encode(self, cameras: Images | Maps, rig: Rig, *, train: bool = False) -> Scene:
+        """From images, or from what a frozen backbone has made of them."""
+
+        def pyramid(own: Images | Maps) -> list[Array]:
+            maps = own if isinstance(own, Sequence) else self.backbone_maps(own)
+            return self.pyramid([level.astype(compute_type(self.spec.precision)) for level in maps])
+
+        levels = sharding.split(pyramid, cameras)
         return Scene(self.encoder(levels, rig, train=train), levels[0], rig.image_from_grid)
 
     def voxel_features(

@@ -4,8 +4,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
+from pop3d_jax import sharding
 from pop3d_jax.backbones.pretrained import Params
 from pop3d_jax.pop3d import distortion, losses
 from pop3d_jax.pop3d.network import Pop3D
@@ -18,17 +19,22 @@ def loss(
 ) -> tuple[Float[Array, ""], Metrics]:
     """`example` is an `examples.Example` on the device."""
     image_key, dropout_key = jax.random.split(key)
+    cameras = example.maps or example.images
+    if recipe.augmentation.distort_images:
+        cameras = distortion.distort(image_key, cameras)
+
     with network.running(params, dropout_key) as model:
-        if example.maps:
-            maps = example.maps
-        elif recipe.augmentation.distort_images:
-            maps = model.backbone_maps(distortion.distort(image_key, example.images))
-        else:
-            maps = model.backbone_maps(example.images)
-        scene = model.encode(maps, example.rig, train=True)
+        scene = model.encode(cameras, example.rig, train=True)
 
         # Each head runs only where it has a target.
-        logits = model.occupancy(model.voxel_features(scene, example.voxels))
+        def occupancy(voxels: Int[Array, "rows"]) -> Float[Array, "rows classes"]:
+            return model.occupancy(model.voxel_features(scene, voxels))
+
+        def errors(points: Float[Array, "rows 3"], targets: Array) -> Float[Array, "rows"]:
+            language = model.language(model.point_features(scene, points))
+            return jnp.mean(jnp.square((language - targets) / model.language_scale), axis=-1)
+
+        logits = sharding.split(occupancy, example.voxels)
         labels, observed = example.labels.astype(jnp.int32), example.voxels >= 0
         terms = {
             "cross_entropy": losses.cross_entropy(logits, labels, observed),
@@ -37,7 +43,6 @@ def loss(
         total = terms["cross_entropy"] + terms["lovasz"]
         if recipe.model.language_head is None:
             return total, terms
-        language = model.language(model.point_features(scene, example.points))
-        error = losses.squared_error(language, example.features, example.paired)
-        terms["language"] = error / model.language_scale**2
+        squared = sharding.split(errors, example.points, example.features)
+        terms["language"] = losses.mean(squared, example.paired)
         return total + recipe.targets.language_weight * terms["language"], terms

@@ -27,6 +27,10 @@ class Predictor(Protocol):
     needs_lidar: bool
 
     @property
+    def fingerprint(self) -> str:
+        """Tells it apart from other predictors."""
+
+    @property
     def scorer(self) -> QueryScorer | ClassScorer: ...
 
     def replicas(self) -> Sequence["Predictor"]:
@@ -94,7 +98,7 @@ class Prediction:
             arrays |= {"queries": np.array(queries), "scores": self.query(*queries)}
         if classes:
             arrays |= {"classes": np.array(classes), "labels": self.classify(*classes)}
-        with files.atomically(Path(path)) as scratch, scratch.open("wb") as file:
+        with files.atomically(files.path(path)) as scratch, scratch.open("wb") as file:
             np.savez_compressed(file, **arrays)
 
     def draw(
@@ -116,5 +120,5 @@ class Prediction:
     def save_picture(
         self, path: str | Path, queries: Sequence[str] = (), classes: Sequence[str] = ()
     ) -> None:
-        with files.atomically(Path(path)) as scratch:
+        with files.atomically(files.path(path)) as scratch:
             Image.fromarray(self.draw(queries, classes)).save(scratch)

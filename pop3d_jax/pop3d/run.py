@@ -1,20 +1,21 @@
 """A run from start to finish: prepare what is missing, train, and score."""
 
-import dataclasses
+import contextlib
 import functools
 import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import jax
 import numpy as np
 
-from data_pipeline import loader
-from data_pipeline.dataset import Split
+from data_pipeline import files, loader
+from data_pipeline.dataset import Part, Split
 from data_pipeline.errors import InputError
+from data_pipeline.frame import Frame
 from data_pipeline.keyframes import KeyframeBuilder
-from data_pipeline.records import Records
+from data_pipeline.records import Builder, Records
 from data_pipeline.sources import open_dataset
 from data_pipeline.targets.stored import (
     FromLabels,
@@ -23,6 +24,7 @@ from data_pipeline.targets.stored import (
     Targets,
     language_rows,
 )
+from pop3d_jax import hosts, sharding
 from pop3d_jax.backbones import backbone, cache, fpn
 from pop3d_jax.backbones.pretrained import Params
 from pop3d_jax.pop3d import evaluation, examples, objective
@@ -31,42 +33,50 @@ from pop3d_jax.pop3d.model import Model
 from pop3d_jax.pop3d.network import Pop3D
 from pop3d_jax.pop3d.recipe import Recipe
 from pop3d_jax.teachers import image_teacher
-from pop3d_jax.training import checkpoints, trainer
+from pop3d_jax.training import checkpoints, lock, trainer
+from pop3d_jax.training.monitor import Report
 
 log = logging.getLogger(__name__)
 
 _FRAMES_FOR_STATISTICS = 64
 
 
-def prepare(recipe: Recipe, data: str | Path, workdir: str | Path) -> None:
-    """Runs the teacher, and a cached backbone, on the training frames that still need it."""
-    run = Run(recipe, Path(data), Path(workdir))
-    log.info("%d keyframes are ready in %s.", len(run.prepared.keyframes), run.prepared_folder)
+def prepare(
+    recipe: Recipe, data: str | Path, workdir: str | Path, part: Part | None = None
+) -> None:
+    """Runs the teacher, and a cached backbone, on the training frames that still need it.
+
+    Each host takes a part of them. So does each job of an array, which names its `part`.
+    """
+    run = Run(recipe, data, workdir)
+    frames = (part or hosts.own_part()).of(run.training)
+    for builder in run.builders:
+        builder.build(run.prepared_folder, frames)
+    log.info("%d keyframes are ready in %s.", len(frames), run.prepared_folder)
 
 
 def train(recipe: Recipe, data: str | Path, workdir: str | Path, *, profile: bool = False) -> Model:
     """Prepares what is missing, resumes what exists, and writes `scores.json` into `workdir`."""
-    run = Run(recipe, Path(data), Path(workdir))
-    run.claim_folder()
-    model = Model(run.description, trainer.train(run.task(), recipe, run.workdir, profile=profile))
-    scores = evaluation.evaluate(model, run.validation)
-    scores.save(run.workdir / "scores.json")
+    sharding.training_mesh(recipe.mesh, recipe.batch_size)  # Refuses a wrong one early.
+    run = Run(recipe, data, workdir)
+    with lock.exclusive(run.workdir) if hosts.is_first() else contextlib.nullcontext():
+        hosts.gather(None)  # No host writes before the first has the folder.
+        run.claim_folder()
+        params = trainer.train(run.task(), recipe, run.workdir, profile=profile)
+        model = Model(run.description, params)
+        scores = evaluation.evaluate(model, run.validation)
+        if hosts.is_first():
+            scores.save(run.workdir / "scores.json")
     log.info("%s", scores)
     return model
-
-
-@dataclasses.dataclass(frozen=True)
-class Prepared:
-    keyframes: Records
-    backbone_maps: Records | None
 
 
 class Run:
     """A recipe applied to a dataset. Each costly part is built when first needed."""
 
-    def __init__(self, recipe: Recipe, data: Path, workdir: Path) -> None:
-        self.recipe, self.workdir = recipe, workdir
-        self.prepared_folder = Path(recipe.data.prepared or workdir / "prepared")
+    def __init__(self, recipe: Recipe, data: str | Path, workdir: str | Path) -> None:
+        self.recipe, self.workdir = recipe, files.path(workdir)
+        self.prepared_folder = files.path(recipe.data.prepared or self.workdir / "prepared")
         training, self.validation = open_dataset(data).training_splits(
             recipe.data.train_split, recipe.data.val_split
         )
@@ -79,40 +89,56 @@ class Run:
 
     @functools.cached_property
     def description(self) -> Description:
-        frames = hashlib.sha256("".join(frame.fingerprint() for frame in self.training).encode())
+        frames = hashlib.sha256(
+            "".join(files.map_reading(Frame.fingerprint, self.training)).encode()
+        )
         summary = f"{len(self.training)} frames, {frames.hexdigest()[:12]}"
         return Description(self.recipe, self.targets.identity, self.targets.width, summary)
 
     def claim_folder(self) -> None:
         """Records what is trained here, unless that would continue a different run."""
         path = self.workdir / RUN_FILE
-        if step := checkpoints.latest_step(self.workdir):
+        if steps := checkpoints.steps(self.workdir):
             conflicts = self.description.conflicts(Description.read(path))
-            if step > self.recipe.steps:
-                conflicts.append(f"it is at step {step}, past steps={self.recipe.steps}")
+            if steps[0] > self.recipe.steps:
+                conflicts.append(f"it is at step {steps[0]}, past steps={self.recipe.steps}")
             if conflicts:
                 raise InputError(
                     f"{self.workdir} holds another run: {'; '.join(conflicts)}. "
                     "Restore those settings, or use a new folder."
                 )
-        self.description.write(path)
+        if hosts.is_first():
+            self.description.write(path)
 
     @functools.cached_property
     def backbone_params(self) -> Params:
         return backbone.load_weights(self.recipe.model.backbone)
 
     @functools.cached_property
-    def prepared(self) -> Prepared:
+    def builders(self) -> list[Builder[Frame]]:
+        """That of the keyframes, and then any of the backbone's maps."""
         # Loaded first, so that a wrong backbone file does not wait for the teacher to finish.
-        backbone_params = self.backbone_params
-        stored = KeyframeBuilder(self.targets).prepare(self.prepared_folder, self.training)
-        if not self.recipe.data.cache_backbone:
-            return Prepared(stored, None)
-        maps = cache.BackboneCache(self.recipe.model.backbone, backbone_params)
-        return Prepared(stored, maps.prepare(self.prepared_folder, self.training))
+        spec, params = self.recipe.model.backbone, self.backbone_params
+        cached = [cache.BackboneCache(spec, params)] if self.recipe.data.cache_backbone else []
+        return [KeyframeBuilder(self.targets), *cached]
 
     def task(self) -> trainer.Task:
-        recipe, stored = self.recipe, self.prepared.keyframes
+        recipe, part = self.recipe, hosts.own_part()
+        stored, *cached = (
+            b.prepare(self.prepared_folder, self.training, part) for b in self.builders
+        )
+        order = {"batch_size": recipe.batch_size, "seed": recipe.seed}
+
+        def example(index: int, rng: np.random.Generator) -> examples.Example:
+            maps = cache.cached_maps(cached[0][index]) if cached else ()
+            return examples.make_example(recipe, stored[index], maps, rng)
+
+        def batches(first: int, rows: Sequence[int]) -> Iterator[examples.Example]:
+            return loader.batches(len(stored), example, first_step=first, rows=rows, **order)
+
+        def names(step: int) -> list[str]:
+            return [self.training[i].id for i in loader.indices(len(stored), step, **order)]
+
         params = self.network.fresh_params(jax.random.key(recipe.seed))
         params["backbone"] = self.backbone_params
         if recipe.model.backbone.is_resnet:
@@ -123,30 +149,16 @@ class Run:
             params=params,
             trains=self.network.trains,
             loss=functools.partial(objective.loss, recipe, self.network),
-            batches=self._batches,
+            batches=batches,
+            names=names,
             validate=self._validate,
         )
 
-    def _batches(self, first_step: int) -> Iterator[examples.Example]:
-        recipe, stored, maps = self.recipe, self.prepared.keyframes, self.prepared.backbone_maps
-
-        def example(index: int, rng: np.random.Generator) -> examples.Example:
-            cached = cache.cached_maps(maps[index]) if maps else ()
-            return examples.make_example(recipe, stored[index], cached, rng)
-
-        return loader.batches(
-            len(stored),
-            example,
-            batch_size=recipe.batch_size,
-            seed=recipe.seed,
-            first_step=first_step,
-        )
-
-    def _validate(self, params: Params) -> trainer.Report:
+    def _validate(self, params: Params) -> Report:
         model = Model(self.description, params)
         frames = _spread(self.validation, self.recipe.data.validation_frames)
         picture = model.predict(frames[0]).draw()
-        return trainer.Report(evaluation.evaluate(model, frames).metrics, {"occupancy": picture})
+        return Report(evaluation.evaluate(model, frames).metrics, {"occupancy": picture})
 
 
 def _targets(recipe: Recipe) -> Targets:

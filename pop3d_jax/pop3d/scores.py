@@ -27,7 +27,9 @@ class Scores:
     retrieval_ap_visible: dict[str, float]
 
     def save(self, path: str | Path) -> None:
-        files.write_json(Path(path), {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)})
+        files.write_json(
+            files.path(path), {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        )
 
     def __str__(self) -> str:
         asked = f", {self.queries} queries" if self.queries else ""

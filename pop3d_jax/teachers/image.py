@@ -57,7 +57,7 @@ class Teacher:
         self._smoother = Checkpoint.find(spec.smoother) if spec.smoother else None
         self.features = self._tower.features
         self.patch_grid = self._tower.patch_grid(spec.image_size)
-        self.batch_size = sharding.data_mesh().size
+        self.batch_size = jax.local_device_count()
 
     @property
     def identity(self) -> dict[str, Any]:

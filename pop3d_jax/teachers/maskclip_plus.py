@@ -45,7 +45,7 @@ class MaskClipPlus:
     def __init__(self, spec: TeacherSpec) -> None:
         self._checkpoint = pretrained.Checkpoint.find(spec.maskclip_plus)
         self.image_size = spec.image_size
-        self.batch_size = sharding.data_mesh().size
+        self.batch_size = jax.local_device_count()
 
     @property
     def identity(self) -> dict[str, Any]:

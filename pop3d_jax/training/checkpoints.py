@@ -1,67 +1,119 @@
-"""Orbax checkpoints. Parameters are an item of their own, so using a model reads nothing else."""
+"""Trees of arrays in Orbax folders, with checksums.
 
+Arrays are stored whole and by one host, so they open on any number of devices. Each tree has a
+folder of its own, so using a model does not read its optimiser's state.
+"""
+
+import logging
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 import orbax.checkpoint as ocp
 
+from data_pipeline import files
 from data_pipeline.errors import InputError
-from pop3d_jax.backbones.pretrained import Params
-from pop3d_jax.training.step import State
+from pop3d_jax.backbones.pretrained import checksum
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+_CHECKSUMS = "checksums.json"
+_KEPT = 2
 
 
-class Checkpoints:
-    """The two newest states of a run, under `RUN/checkpoints/STEP`. Close it to finish saving."""
+def write(folder: Path, trees: Mapping[str, Any]) -> None:
+    """Writes NumPy trees into a local folder."""
+    for name, tree in trees.items():
+        _orbax().save(folder / name, args=ocp.args.StandardSave(tree))
+    checksums = {name: checksum(tree) for name, tree in trees.items()}
+    files.write_json(folder / _CHECKSUMS, {"format_version": FORMAT_VERSION, "crc32": checksums})
+
+
+def read(folder: Path, like: Mapping[str, Any]) -> dict[str, Any]:
+    """NumPy trees with the structure and shapes of those in `like`."""
+    checksums = files.read_versioned_json(folder / _CHECKSUMS, FORMAT_VERSION)
+    trees = {}
+    for name, tree in like.items():
+        target = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), tree)
+        try:
+            with files.on_disk(folder / name) as local:
+                trees[name] = _orbax().restore(local, args=ocp.args.StandardRestore(target))
+            if checksum(trees[name]) != checksums["crc32"][name]:
+                raise ValueError("its checksum is wrong")
+        except Exception as error:  # Orbax wraps a damaged array in a bare Exception.
+            raise InputError(f"Cannot read {folder / name}: {str(error)[:300]}") from error
+    return trees
+
+
+def steps(run: Path) -> list[int]:
+    """The finished checkpoints, newest first. It only reads, so it is safe beside a trainer."""
+    found = (marker.parent.name for marker in run.glob(f"checkpoints/*/{_CHECKSUMS}"))
+    return sorted((int(name) for name in found if name.isdecimal()), reverse=True)
+
+
+def read_newest(run: Path, like: Mapping[str, Any]) -> tuple[int, dict[str, Any]]:
+    """The newest checkpoint that is intact, and its step."""
+    for step in steps(run):
+        try:
+            return step, read(run / "checkpoints" / str(step), like)
+        except InputError as error:
+            log.warning("The checkpoint of step %d is damaged, and passed over. %s", step, error)
+    if steps(run):
+        raise InputError(f"Every checkpoint in {run} is damaged. Restore one, or start a new run.")
+    raise InputError(f"{run} has no checkpoint yet. Train it first.")
+
+
+class Saver:
+    """Saves in the background, and keeps the two newest. Close it to finish.
+
+    A folder after `step` is unfinished or was passed over, and stays until its step comes again.
+    """
 
     def __init__(self, run: Path) -> None:
-        options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(_folder(run), options=options)
+        self._run, self._thread = run, ThreadPoolExecutor(1)
+        self._saving: Future | None = None
+        for leftover in run.glob(f"checkpoints/{files.UNFINISHED}*"):
+            files.remove(leftover)
 
-    def save(self, step: int, state: State) -> None:
-        items = {name: ocp.args.StandardSave(tree) for name, tree in state._asdict().items()}
-        self._manager.save(step, args=ocp.args.Composite(**items), force=True)
+    def save(self, step: int, trees: Mapping[str, Any]) -> None:
+        self.wait()
+        self._saving = self._thread.submit(self._save, step, trees)
 
-    def restore(self, step: int, like: State) -> State:
-        """Takes shapes and shardings from `like`, so any number of devices can resume."""
-        items = {name: ocp.args.StandardRestore(tree) for name, tree in like._asdict().items()}
-        return State(**self._manager.restore(step, args=ocp.args.Composite(**items)))
+    def wait(self) -> None:
+        saving, self._saving = self._saving, None
+        if saving:
+            saving.result()
+
+    def raise_if_failed(self) -> None:
+        if self._saving and self._saving.done():
+            self.wait()
 
     def close(self) -> None:
-        self._manager.close()
+        self._thread.shutdown()
+        self.wait()
+
+    def _save(self, step: int, trees: Mapping[str, Any]) -> None:
+        folder = self._run / "checkpoints"
+        try:
+            with files.atomically(folder / str(step)) as scratch:
+                write(scratch, trees)
+                files.remove(folder / str(step))
+        except Exception as error:  # TensorStore reports a full disk as a ValueError.
+            raise InputError(
+                f"Cannot save step {step} in {folder}: {str(error)[:300]}. Earlier checkpoints are "
+                "intact. If the disk is full, make room and run the same command again."
+            ) from error
+        for old in [each for each in steps(self._run) if each <= step][_KEPT:]:
+            files.remove(folder / str(old))
 
 
-def latest_step(run: Path) -> int | None:
-    """The newest finished checkpoint. Only reads, so it is safe beside a running trainer."""
-    return max(
-        ocp.utils.checkpoint_steps(_folder(run)) if _folder(run).is_dir() else (), default=None
-    )
-
-
-def latest_params(run: Path) -> Path:
-    if (step := latest_step(run)) is None:
-        raise InputError(f"{run} has no checkpoint yet. Train it first.")
-    return _folder(run) / str(step) / "params"
-
-
-def save_params(folder: Path, params: Params) -> None:
-    with ocp.StandardCheckpointer() as checkpointer:
-        checkpointer.save(folder.absolute(), params)
-
-
-def load_params(folder: Path, abstract: Params) -> Params:
-    """Loads onto the first device, however many devices wrote them."""
-    here = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
-
-    def placed(leaf: Any) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=here)
-
-    try:
-        with ocp.StandardCheckpointer() as checkpointer:
-            return checkpointer.restore(folder.absolute(), jax.tree.map(placed, abstract))
-    except Exception as error:  # Orbax wraps a damaged array in a bare Exception.
-        raise InputError(f"Cannot read the weights in {folder}: {str(error)[:300]}") from error
-
-
-def _folder(run: Path) -> Path:
-    return run.absolute() / "checkpoints"
+def _orbax() -> ocp.Checkpointer:
+    """A checkpointer that waits for no other host."""
+    me = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(me, {me}, barrier_sync_key_prefix=f"host{me}")
+    handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)

@@ -50,9 +50,13 @@ def gradients(
 
 
 def make_step(
-    loss: Loss, trains: Callable[[str], bool], optimiser: optax.GradientTransformation, mesh: Mesh
-) -> Callable[[State, Any, Array], tuple[State, Metrics]]:
-    """Builds `step(state, batch, key)`, which consumes `state`.
+    loss: Loss,
+    trains: Callable[[str], bool],
+    optimiser: optax.GradientTransformation,
+    mesh: Mesh,
+    layout: State | None = None,
+) -> jax.stages.Wrapped:
+    """Builds `step(state, batch, key)`, which consumes `state`. `layout` holds its shardings.
 
     Each device takes its examples one at a time, so the batch size costs no memory. Each example
     has a key of its own, so the number of devices does not change the result.
@@ -79,8 +83,8 @@ def make_step(
     everywhere = sharding.replicated(mesh)
     return jax.jit(
         step,
-        in_shardings=(everywhere, sharding.by_example(mesh), everywhere),
-        out_shardings=everywhere,
+        in_shardings=(layout or everywhere, sharding.by_example(mesh), everywhere),
+        out_shardings=(layout or everywhere, everywhere),
         donate_argnums=0,
         compiler_options=_KEEP_BARRIERS if mesh.devices.flat[0].platform == "cpu" else None,
     )

@@ -3,31 +3,26 @@
 import contextlib
 import dataclasses
 import logging
+import signal
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
-from etils import epy
-from jaxtyping import UInt8
 from pydantic import NonNegativeInt, PositiveInt
-from tqdm import tqdm
 
 from data_pipeline.errors import InputError
-from pop3d_jax import sharding
+from pop3d_jax import hosts, sharding
 from pop3d_jax.backbones.pretrained import Params
 from pop3d_jax.training import checkpoints, optimiser
 from pop3d_jax.training.feed import Feed
+from pop3d_jax.training.monitor import Monitor, Report
 from pop3d_jax.training.step import Loss, Metrics, State, make_step, trainable
 
-with epy.lazy_imports():  # Predicting does not need it.
-    import tensorboardX
-
 log = logging.getLogger(__name__)
-
-_TRACED_STEPS = 3  # After two that compile and warm up.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,11 +36,7 @@ class TrainingSpec:
     validate_every: PositiveInt
     checkpoint_every: PositiveInt
     optimiser: optimiser.OptimiserSpec
-
-
-class Report(NamedTuple):
-    scores: dict[str, float]
-    pictures: dict[str, UInt8[np.ndarray, "h w 3"]]
+    mesh: sharding.MeshSpec
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,104 +47,117 @@ class Task:
         params: The initial parameters.
         trains: Whether the parameter at a dotted path is trained.
         loss: The loss of one example.
-        batches: The endless batches from a given step on.
-        validate: Scores and pictures for some parameters.
+        batches: Some rows of the endless batches that follow a given step.
+        names: What the examples of a step, counted from 1, are called.
+        validate: Scores and pictures for some parameters. Every host calls it.
     """
 
     params: Params
     trains: Callable[[str], bool]
     loss: Loss
-    batches: Callable[[int], Iterator[Any]]
+    batches: Callable[[int, Sequence[int]], Iterator[Any]]
+    names: Callable[[int], Sequence[str]]
     validate: Callable[[Params], Report]
 
 
+class Preempted(Exception):
+    """Training was told to stop, and has saved."""
+
+
 def train(task: Task, spec: TrainingSpec, run: Path, *, profile: bool = False) -> Params:
-    """Trains to `spec.steps`, from the newest checkpoint in `run` if there is one.
+    """Trains to `spec.steps`, from the newest intact checkpoint in `run` if there is one.
 
     Data order and randomness follow from the seed and the step, so a resumed run ends where an
-    uninterrupted one would. With `profile`, a few steps are traced for TensorBoard and Perfetto.
+    uninterrupted one would, on any mesh.
     """
-    mesh = sharding.data_mesh(spec.batch_size)
-    log.info("Batches of %d on %d of %d devices.", spec.batch_size, mesh.size, jax.device_count())
+    mesh = sharding.training_mesh(spec.mesh, spec.batch_size)
+    log.info(
+        "Batches of %d on a mesh of %d×%d, of %d devices.",
+        *(spec.batch_size, *mesh.devices.shape, jax.device_count()),
+    )
     adamw = optimiser.create(spec.optimiser, spec.steps)
     rate = optimiser.schedule(spec.optimiser, spec.steps)
-    train_step = make_step(task.loss, task.trains, adamw, mesh)
-    state = State(task.params, adamw.init(trainable(task.params, task.trains)))
-    state = jax.device_put(state, sharding.replicated(mesh), may_alias=False)
+    first, state = _resume(run, State(task.params, adamw.init(trainable(task.params, task.trains))))
+    if first >= spec.steps:
+        return state.params
+    layout = sharding.of_state(state, mesh, spec.mesh.shard_state)
+    state = jax.tree.map(hosts.spread, state, layout)
+    train_step = make_step(task.loss, task.trains, adamw, mesh, layout)
 
+    steps = range(first + 1, spec.steps + 1)
     with contextlib.ExitStack() as stack:
-        saved = stack.enter_context(contextlib.closing(checkpoints.Checkpoints(run)))
-        if first := checkpoints.latest_step(run) or 0:
-            log.info("Resuming from step %d.", first)
-            state = saved.restore(first, state)
-        if first >= spec.steps:
-            return state.params
-
-        # Purging hides the curves that an interrupted run wrote after its last checkpoint.
-        board = stack.enter_context(
-            tensorboardX.SummaryWriter(str(run / "tensorboard"), purge_step=first + 1)
-        )
-        progress = stack.enter_context(tqdm(desc="training", total=spec.steps, initial=first))
-        pending: list[Metrics] = []
-        feed = Feed(task.batches(first), sharding.by_example(mesh))
+        told_to_stop = stack.enter_context(_catching_sigterm())
+        saver = stack.enter_context(contextlib.closing(checkpoints.Saver(run)))
+        monitor = stack.enter_context(Monitor(run, steps, profile=profile))
+        batches = task.batches(first, sharding.local_rows(mesh, spec.batch_size))
+        feed = Feed(batches, sharding.by_example(mesh), spec.batch_size)
         stack.callback(feed.close)
-        tracing = stack.enter_context(contextlib.ExitStack())
-        traced = (
-            range(first + 1, spec.steps + 1)[: _TRACED_STEPS + 2][-_TRACED_STEPS:]
-            if profile
-            else ()
-        )
+        pending: list[Metrics] = []
         since = time.monotonic()
-        for step in range(first + 1, spec.steps + 1):
-            if step in traced[:1]:
-                tracing.enter_context(
-                    jax.profiler.trace(run / "tensorboard", create_perfetto_trace=True)
-                )
+        for step in steps:
+            monitor.before_step(step)
+            batch, last = next(feed), step == spec.steps
+            stopping = hosts.maximum(told_to_stop.is_set()) and not last
             key = jax.random.fold_in(jax.random.key(spec.seed), step)
-            state, metrics = train_step(state, next(feed), key)
+            state, metrics = train_step(state, batch, key)
             jax.block_until_ready(pending[-1:])  # Stay one step ahead of the devices, not more.
             pending.append(metrics)
-            progress.update()
-            if step in traced[-1:]:
-                jax.block_until_ready(state)
-                tracing.close()
-                log.info("Wrote a trace under %s.", run / "tensorboard/plugins/profile")
+            monitor.after_step(step, metrics)
+            saver.raise_if_failed()
 
-            saving = step % spec.checkpoint_every == 0 or step == spec.steps
-            validating = step % spec.validate_every == 0 or step == spec.steps
-            if saving or validating or step % spec.log_every == 0:
-                means = _finite_means(pending, step)
-                means["seconds_per_step"] = (time.monotonic() - since) / len(pending)
-                means["data_wait_seconds"] = feed.take_seconds_waited() / len(pending)
-                means["learning_rate"] = float(rate(step - 1))
-                for name, value in means.items():
-                    board.add_scalar(f"training/{name}", value, step)
-                waiting = f"{means['data_wait_seconds'] / means['seconds_per_step']:.0%}"
-                progress.set_postfix(loss=f"{means['loss']:.3f}", data_wait=waiting, refresh=False)
-                if saving:
-                    saved.save(step, state)
-                if validating:
-                    _publish(task.validate(state.params), board, step)
-                pending, since = [], time.monotonic()
-    return state.params
+            saving = step % spec.checkpoint_every == 0 or last or stopping
+            validating = step % spec.validate_every == 0 or last
+            if not (saving or validating or step % spec.log_every == 0):
+                continue
+            means = _finite_means(pending, step, task.names)
+            means["seconds_per_step"] = (time.monotonic() - since) / len(pending)
+            means["data_wait_seconds"] = feed.take_seconds_waited() / len(pending)
+            monitor.training(step, means | {"learning_rate": float(rate(step - 1))})
+            if saving:
+                copy = hosts.to_numpy(state)
+                if hosts.is_first():
+                    saver.save(step, copy._asdict())
+            if stopping:
+                raise Preempted(f"Saved step {step} after SIGTERM. Run the same command to go on.")
+            if validating:
+                monitor.validation(step, task.validate(hosts.to_numpy(state.params)))
+            if saving or validating:
+                monitor.flush()
+            pending, since = [], time.monotonic()
+    return hosts.to_numpy(state.params)
 
 
-def _finite_means(pending: list[Metrics], last_step: int) -> dict[str, float]:
+def _resume(run: Path, fresh: State) -> tuple[int, State]:
+    step, state = 0, jax.tree.map(np.array, fresh)
+    if checkpoints.steps(run):
+        step, trees = checkpoints.read_newest(run, fresh._asdict())
+        state = State(**trees)
+        log.info("Resuming from step %d.", step)
+    if len(found := set(hosts.gather(step))) > 1:
+        raise InputError(f"The hosts find steps {sorted(found)} in {run}. They must share it.")
+    return step, state
+
+
+@contextlib.contextmanager
+def _catching_sigterm() -> Iterator[threading.Event]:
+    caught = threading.Event()
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():  # No other may set a handler.
+            before = signal.signal(signal.SIGTERM, lambda *_: caught.set())
+            stack.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
+        yield caught
+
+
+def _finite_means(
+    pending: list[Metrics], last_step: int, names: Callable[[int], Sequence[str]]
+) -> dict[str, float]:
     """Averages the steps since the last call. Raises before a diverged state can be saved."""
     history = jax.device_get(pending)
     for step, metrics in enumerate(history, start=last_step - len(history) + 1):
         if faulty := [name for name, value in metrics.items() if not np.isfinite(value)]:
             raise InputError(
-                f"Training diverged at step {step}: {', '.join(faulty)} not finite. Earlier "
-                "checkpoints are intact. Try a lower optimiser.learning_rate in a new folder."
+                f"Training diverged at step {step}, on {', '.join(names(step))}: "
+                f"{', '.join(faulty)} not finite. Earlier checkpoints are intact. Check those "
+                "examples, or try a lower optimiser.learning_rate in a new folder."
             )
     return {name: float(np.mean([metrics[name] for metrics in history])) for name in history[0]}
-
-
-def _publish(report: Report, board: "tensorboardX.SummaryWriter", step: int) -> None:
-    for name, value in report.scores.items():
-        board.add_scalar(f"validation/{name}", value, step)
-    for name, picture in report.pictures.items():
-        board.add_image(f"validation/{name}", picture, step, dataformats="HWC")
-    board.flush()
-    log.info("Step %d: %s", step, ", ".join(f"{k} {v:.1f}" for k, v in report.scores.items()))

@@ -114,4 +114,4 @@ def test_a_fingerprint_follows_content_not_place(root, frame):
     copy = open_dataset(root).frames[0]
     assert copy.fingerprint() == frame.fingerprint()
     (np.fromfile(copy.lidar.points, np.float32) + 1).tofile(copy.lidar.points)
-    assert copy.fingerprint() != frame.fingerprint()
+    assert open_dataset(root).frames[0].fingerprint() != frame.fingerprint()

@@ -15,21 +15,7 @@ from data_pipeline.targets.stored import (
     StorageSpec,
     language_rows,
 )
-
-
-class ColourTeacher:
-    """Its features are the pixels themselves, so targets can be checked against the images."""
-
-    batch_size, image_size, features = 2, (32, 64), 3
-
-    def __init__(self, name="colour", fail_after=None):
-        self.identity, self.images, self.fail_after = {"name": name}, 0, fail_after
-
-    def __call__(self, images):
-        if self.images == self.fail_after:
-            raise KeyboardInterrupt
-        self.images += len(images)
-        return np.array(images, np.float32) / 255
+from tests.tiny import ColourTeacher
 
 
 @pytest.fixture(scope="module")
@@ -147,8 +133,9 @@ def test_the_loader_resumes_and_covers_each_epoch():
     assert first != second
 
 
-def test_padding_never_shrinks_or_cuts():
-    batches = take(12, batch_size=1)
-    widths = [batch["rows"].shape[1] for batch in batches]
-    assert widths == sorted(widths)
-    assert all((batch["rows"] >= 0).sum() == batch["index"][0] + 1 for batch in batches)
+def test_hosts_rows_make_up_the_whole_batch():
+    whole = take(3, batch_size=4, first_step=2)
+    for rows in ([0, 1], [2, 3]):
+        own = take(3, batch_size=4, first_step=2, rows=rows)
+        np.testing.assert_array_equal([b["noise"] for b in own], [b["noise"][rows] for b in whole])
+    assert loader.indices(6, 4, batch_size=4, seed=1) == whole[1]["index"].tolist()

@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -14,6 +16,7 @@ from data_pipeline import retrieval
 from data_pipeline.errors import InputError
 from pop3d_jax import cli, pop3d
 from pop3d_jax.pop3d.lifted import LiftedTeacher
+from pop3d_jax.training import lock
 from tests import tiny
 
 
@@ -41,7 +44,7 @@ def training(run, street_folder, teacher_folder):
     options = ["--config", "cpu", "--data", street_folder, "--workdir", run]
     options += tiny.flags(teacher_folder)
     before = {path: path.stat().st_mtime_ns for path in street_folder.rglob("*")}
-    succeeds("prepare", *options)
+    succeeds("prepare", *options, "--part", "1/2")
     succeeds("train", *options, "--profile")
     assert before == {path: path.stat().st_mtime_ns for path in street_folder.rglob("*")}
     return options
@@ -94,6 +97,46 @@ def test_an_export_predicts_as_its_run_did(run, frame, tmp_path, error_of):
     np.testing.assert_array_equal(exported.occupancy, original.occupancy)
     np.testing.assert_array_equal(exported.query("car"), original.query("car"))
     assert "already exists" in error_of("export", run, "--out", moved)
+
+
+@pytest.mark.slow
+def test_the_stablehlo_function_runs_without_this_package(run, frame, tmp_path):
+    succeeds("export", run, "--out", tmp_path / "model", "--stablehlo")
+    model = pop3d.load(run)
+    images, _ = model.inputs(frame)
+    np.savez(tmp_path / "in.npz", np.float32(images), np.float32(frame.image_from_ego))
+    serve = (
+        "import sys, jax, numpy as np; sys.modules['pop3d_jax'] = None;"
+        "function = jax.export.deserialize(bytearray(open('model/model.stablehlo', 'rb').read()));"
+        "assert function.platforms == ('cpu', 'cuda', 'tpu');"
+        "np.savez('out.npz', *function.call(*np.load('in.npz').values()))"
+    )
+    subprocess.run([sys.executable, "-c", serve], cwd=tmp_path, check=True)
+    occupancy, features = np.load(tmp_path / "out.npz").values()
+    wanted = model.predict(frame)
+    np.testing.assert_allclose(occupancy, wanted.occupancy, atol=1e-5)
+    centres = wanted.voxel_points.reshape(-1, 3)
+    np.testing.assert_allclose(features.reshape(-1, 16), wanted.features_at(centres), atol=1e-4)
+
+
+def test_array_jobs_add_up_to_the_whole(run, street_folder, queries, tmp_path, error_of):
+    words = "evaluate", run, "--data", street_folder, "--retrieval", queries
+    parts = [tmp_path / f"{number}.json" for number in range(3)]  # The third has no frame.
+    for number, path in enumerate(parts):
+        succeeds(*words, "--part", f"{number}/3", "--out", path)
+    succeeds(*words, "--out", tmp_path / "whole.json")
+    out = "--out", tmp_path / "merged.json"
+    succeeds("merge-scores", *reversed(parts), *out)
+    assert (tmp_path / "merged.json").read_text() == (tmp_path / "whole.json").read_text()
+    assert "hold 1 of 2 frames" in error_of("merge-scores", parts[0], *out)
+    assert "1 twice" in error_of("merge-scores", parts[0], *parts, *out)
+    succeeds(*words, "--protocol", "boxes", "--part", "1/3", "--out", parts[1])
+    assert "different evaluations: see protocol" in error_of("merge-scores", *parts, *out)
+
+
+def test_a_second_run_in_one_folder_is_refused(run, training, error_of):
+    with lock.exclusive(run):
+        assert "Another process is training" in error_of("train", *training)
 
 
 def test_prediction_files(run, street_folder, tmp_path):

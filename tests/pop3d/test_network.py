@@ -8,7 +8,6 @@ import optax
 import pytest
 from sklearn.metrics import jaccard_score
 
-from benchmarks.speed.measure import matrix_flops
 from data_pipeline import geometry, keyframes
 from data_pipeline.frame import resize_images
 from data_pipeline.targets.stored import FromTeacher
@@ -20,6 +19,7 @@ from pop3d_jax.pop3d.network import Pop3D, Scene
 from pop3d_jax.pop3d.planes import Rig
 from pop3d_jax.teachers import Teacher
 from pop3d_jax.training import step
+from pop3d_jax.training.cost import matrix_flops
 from tests import tiny
 
 
@@ -135,7 +135,7 @@ def test_the_full_size_step_lowers_for_accelerators(preset, keyframe, monkeypatc
     example = examples.make_example(recipe, keyframe, (), np.random.default_rng(0))
     batch, params = jax.tree.map(lambda x: x[None], example), network.abstract_params()
     loss = functools.partial(objective.loss, recipe, network)
-    train_step = step.make_step(loss, network.trains, sgd, sharding.data_mesh(1))
+    train_step = step.make_step(loss, network.trains, sgd, sharding.training_mesh(recipe.mesh, 1))
     with jax.default_matmul_precision(None):
         traced = train_step.trace(step.State(params, sgd.init({})), batch, jax.random.key(0))
 

@@ -23,7 +23,7 @@ from pop3d_jax.pop3d.protocols import occ3d as occ3d_protocol
 class Painted:
     """Predicts given voxel classes. A feature is its class, one-hot, and so is a class's name."""
 
-    needs_lidar = False
+    needs_lidar, fingerprint = False, "painted"
 
     def __init__(self, labels, grid):
         self.labels, self.grid = labels, grid

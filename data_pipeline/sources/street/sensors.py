@@ -46,6 +46,17 @@ MOUNTS = {
 }
 
 
+def image_from_ego() -> Float[np.ndarray, "6 3 4"]:
+    """The cameras' projections onto images of 16 by 9 that span 0 to 1."""
+    scale = np.diag([1 / 16, 1 / 9, 1])
+    return np.array(
+        [
+            scale @ m.intrinsics(9, 16) @ np.linalg.inv(m.ego_from_camera)[:3]
+            for m in MOUNTS.values()
+        ]
+    )
+
+
 def photograph(
     shader: Shader, mount: Mount, world_from_ego: Transform, size: tuple[int, int]
 ) -> Image.Image:

@@ -26,22 +26,25 @@ _FIFTEEN = [number for number in range(FREE) if number not in _VAGUE]
 class Occ3D(protocol.Protocol):
     prompts = "plain"
 
-    def __init__(self, labels: Path) -> None:
-        self._folder = labels
-
     def check(self, frame: Frame) -> None:
-        occ3d.find(self._folder, frame)
+        self._file(frame)
         ray_origins(frame)
 
+    def _file(self, frame: Frame) -> Path:
+        if self.labels is None:
+            raise InputError("The protocol 'occ3d' needs `labels`, the folder gts of Occ3D.")
+        return occ3d.find(self.labels, frame)
+
     def count(self, prediction: Prediction, classify: Classifier) -> Counts:
-        truth = occ3d.read(occ3d.find(self._folder, prediction.frame))
+        truth = occ3d.read(self._file(prediction.frame))
         predicted = protocol.voxel_classes(prediction, classify)
         predicted = protocol.on_grid(GRID, prediction, predicted, FREE)
         voxels = overlap.confusion(truth.classes, predicted, _CLASSES, where=truth.visible)
         origins = ray_origins(prediction.frame)
         return {"voxels": voxels, **count_rays(truth.classes, predicted, origins)}
 
-    def summarise(self, counts: Counts) -> Summary:
+    @staticmethod
+    def summarise(counts: Counts) -> Summary:
         voxels, hits = counts["voxels"], counts["hits"]
         merge = np.eye(2, dtype=int)[(np.arange(_CLASSES) != FREE).astype(int)]
         iou = overlap.iou(voxels)

@@ -51,7 +51,8 @@ class Paper(protocol.Protocol):
             "points_by_voxel": overlap.confusion(around, answers, _CLASSES, _named(around)),
         }
 
-    def summarise(self, counts: Counts) -> Summary:
+    @staticmethod
+    def summarise(counts: Counts) -> Summary:
         voxels = by_name(overlap.iou(counts["voxels"]), (*classes.NAMED, FREE))
         points = by_name(overlap.iou(counts["points"]), classes.NAMED)
         by_voxel = by_name(overlap.iou(counts["points_by_voxel"]), classes.NAMED)
@@ -85,7 +86,8 @@ class Boxes(Paper):
     def point_classes(self, frame: Frame) -> Int[np.ndarray, "points"]:
         return classes.from_boxes(frame, outside=classes.NAMES.index("manmade"))
 
-    def summarise(self, counts: Counts) -> Summary:
+    @staticmethod
+    def summarise(counts: Counts) -> Summary:
         voxels = by_name(overlap.iou(counts["voxels"]), classes.BOXED)
         points = by_name(overlap.iou(counts["points"]), classes.BOXED)
         if not (voxels or points):

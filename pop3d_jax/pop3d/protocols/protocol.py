@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -30,6 +31,9 @@ class Summary(NamedTuple):
 class Protocol(abc.ABC):
     prompts: ClassVar[str | None] = None  # The default, for a protocol that needs classes.
 
+    def __init__(self, labels: Path | None = None) -> None:
+        self.labels = labels  # For a protocol whose labels are not part of the dataset.
+
     def check(self, frame: Frame) -> None:
         """Refuses a frame that lacks its labels, before anything slow has run."""
         frame.require_lidar()
@@ -37,8 +41,9 @@ class Protocol(abc.ABC):
     @abc.abstractmethod
     def count(self, prediction: Prediction, classify: Classifier) -> Counts: ...
 
+    @staticmethod
     @abc.abstractmethod
-    def summarise(self, counts: Counts) -> Summary: ...
+    def summarise(counts: Counts) -> Summary: ...
 
 
 def by_name(values: Float[np.ndarray, "classes"], numbers: Iterable[int]) -> dict[str, float]:

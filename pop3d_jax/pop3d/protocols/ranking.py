@@ -37,7 +37,7 @@ def rank(
             yield Ranked(
                 query.text,
                 average_precision(relevant, score),
-                relevant[visible].mean(),
+                float(relevant[visible].mean()),
                 average_precision(relevant[visible], score[visible]),
             )
 

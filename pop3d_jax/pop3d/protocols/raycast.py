@@ -26,7 +26,8 @@ class Raycast(Protocol):
             "near": np.sum(errors[:, None] < TOLERANCES, axis=0),
         }
 
-    def summarise(self, counts: Counts) -> Summary:
+    @staticmethod
+    def summarise(counts: Counts) -> Summary:
         shares = overlap.ratio(counts["near"], counts["rays"])
         near = {f"lidar_ray_{m}m": share for m, share in zip(TOLERANCES, shares, strict=True)}
         metrics = {"occupancy_iou": overlap.iou(counts["voxels"])[1], "lidar_ray": shares.mean()}

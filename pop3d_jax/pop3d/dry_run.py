@@ -1,0 +1,61 @@
+"""The cost of a recipe's training step, without data or weights."""
+
+import contextlib
+import functools
+import logging
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from data_pipeline.sources.street import sensors
+from pop3d_jax.backbones.backbone import Backbone
+from pop3d_jax.pop3d import objective
+from pop3d_jax.pop3d.examples import Example
+from pop3d_jax.pop3d.network import Pop3D
+from pop3d_jax.pop3d.recipe import Recipe
+from pop3d_jax.teachers import image_teacher
+from pop3d_jax.training import cost
+
+log = logging.getLogger(__name__)
+
+
+def dry_run(recipe: Recipe) -> cost.Cost:
+    """Compiles the step for `recipe.mesh`, on a rig like that of nuScenes.
+
+    Called before anything else has used JAX, it gives a CPU enough virtual devices for the mesh.
+    """
+    with contextlib.suppress(RuntimeError):
+        jax.config.update("jax_num_cpu_devices", (recipe.mesh.data or 1) * recipe.mesh.model)
+    name = recipe.teacher.name
+    features = 512 if "clip" in name.lower() else 768  # To know, we would have to download it.
+    features = image_teacher(recipe.teacher).features if Path(name).is_dir() else features
+    log.info("Assuming six cameras, and teacher features of %d numbers.", features)
+    network = Pop3D(recipe.model, features)
+    params = network.abstract_params()
+    loss = functools.partial(objective.loss, recipe, network)
+    return cost.estimate(loss, network.trains, params, nominal_example(recipe, features), recipe)
+
+
+def nominal_example(recipe: Recipe, features: int) -> Example:
+    """Zeros, in the shapes of a real example."""
+    spec, rows = recipe.model, recipe.targets.language_rows
+    voxels = min(recipe.targets.occupancy_rows, np.prod(spec.grid.shape))
+    cameras = sensors.image_from_ego()
+    ego_from_grid = sensors.EGO_FROM_LIDAR if spec.grid.frame == "lidar" else np.eye(4)
+    images, maps = np.zeros((len(cameras), *spec.backbone.image_size, 3), np.uint8), ()
+    if recipe.data.cache_backbone:
+        levels, _ = jax.eval_shape(
+            Backbone(spec.backbone).init_with_output, jax.random.key(0), images
+        )
+        maps = tuple(np.zeros(level.shape, np.float16) for level in levels)
+    return Example(
+        images=() if maps else images,
+        maps=maps,
+        rig=spec.rig(cameras @ ego_from_grid),
+        voxels=np.zeros(voxels, np.int32),
+        labels=np.zeros(voxels, np.uint8),
+        points=np.zeros((rows, 3), np.float32),
+        features=np.zeros((rows, features), np.float32),
+        paired=np.zeros(rows, bool),
+    )

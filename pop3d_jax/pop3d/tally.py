@@ -1,0 +1,93 @@
+"""What evaluating some frames has counted. Tallies add up exactly, across hosts and array jobs."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data_pipeline import files
+from data_pipeline.errors import InputError
+from pop3d_jax import presets
+from pop3d_jax.pop3d import protocols
+from pop3d_jax.pop3d.protocols import ranking
+from pop3d_jax.pop3d.scores import Scores
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Question:
+    """What all tallies of one evaluation share. `model` and `frame_ids` are checksums."""
+
+    model: str
+    protocol: str
+    prompts: str | None
+    given_lidar: bool
+    split: str
+    frame_ids: str
+    frames: int
+    frames_left_out: int
+    queries: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Tally:
+    question: Question
+    frames: list[str]
+    counts: dict[str, Any]  # Nested lists of whole numbers.
+    ranked: list[ranking.Ranked]
+
+    def save(self, path: str | Path) -> None:
+        content = {"format_version": FORMAT_VERSION, "tally": dataclasses.asdict(self)}
+        files.write_json(files.path(path), content)
+
+    @classmethod
+    def read(cls, path: str | Path) -> "Tally":
+        content = files.read_versioned_json(files.path(path), FORMAT_VERSION)
+        if "tally" not in content:
+            raise InputError(f"{path} was not written by `pop3d evaluate --part`.")
+        return presets.parse(cls, content["tally"])
+
+
+def merge(tallies: Sequence[Tally]) -> Scores:
+    """The scores of tallies that hold each frame of their split once."""
+    question = tallies[0].question
+    for other in (vars(tally.question) for tally in tallies):
+        if differing := [key for key, value in vars(question).items() if other[key] != value]:
+            raise InputError(f"These parts are of different evaluations: see {differing[0]}.")
+    frames = [frame for tally in tallies for frame in tally.frames]
+    if not len(frames) == len(set(frames)) == question.frames:
+        raise InputError(
+            f"These parts hold {len(set(frames))} of {question.frames} frames, and "
+            f"{len(frames) - len(set(frames))} twice. Give each part once."
+        )
+    counted = [tally.counts for tally in tallies if tally.frames]
+    totals = {name: np.sum([each[name] for each in counted], axis=0) for name in counted[0]}
+    summary = protocols.named(question.protocol).summarise(totals)
+    geometry = {} if question.given_lidar else summary.geometry
+    ranked = sorted(each for tally in tallies for each in tally.ranked)
+    if left_out := question.queries - len(ranked):
+        log.warning("%d queries left out: another split's frame, or no visible answer.", left_out)
+    return Scores(
+        metrics=_percent({**geometry, **summary.meaning, **ranking.means(ranked)}),
+        protocol=question.protocol,
+        prompts=question.prompts,
+        given_lidar=question.given_lidar,
+        split=question.split,
+        frames=question.frames,
+        frames_left_out=question.frames_left_out,
+        classes=summary.classes if geometry or summary.meaning else [],
+        per_class={name: _percent(column) for name, column in summary.per_class.items()},
+        queries=len(ranked),
+        queries_left_out=left_out,
+        retrieval_ap_visible=_percent(ranking.by_text(ranked)),
+    )
+
+
+def _percent(shares: Mapping[str, float]) -> dict[str, float]:
+    return {name: 100 * float(share) for name, share in shares.items() if not np.isnan(share)}

@@ -1,0 +1,63 @@
+"""Keeps a second run out of a folder. However the first one ends, the folder is free again."""
+
+import contextlib
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import filelock
+
+from data_pipeline import files
+from data_pipeline.errors import InputError
+
+log = logging.getLogger(__name__)
+
+RENEWAL_SECONDS = 10.0
+
+
+@contextlib.contextmanager
+def exclusive(run: Path) -> Iterator[None]:
+    run.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        try:
+            if files.in_bucket(run):
+                stack.callback(_lease(run / ".lock"))
+            else:
+                stack.enter_context(filelock.FileLock(run / ".lock", blocking=False))
+        except filelock.Timeout:
+            raise InputError(
+                f"Another process is training in {run}. Stop it, or use another folder."
+            ) from None
+        yield
+
+
+def _lease(path: Path) -> Callable[[], None]:
+    """A bucket has no locks. The holder keeps rewriting a file, and a newcomer watches it."""
+
+    def stays(token: bytes, seconds: float) -> None:
+        time.sleep(seconds)
+        if path.exists() and path.read_bytes() != token:
+            raise filelock.Timeout(str(path))
+
+    if path.exists():
+        log.info("Waiting to see whether the run that left %s is still alive.", path)
+        stays(path.read_bytes(), 3 * RENEWAL_SECONDS)
+    path.write_bytes(token := uuid.uuid4().bytes)
+    stays(token, RENEWAL_SECONDS / 2)  # Of two that start together, the later write wins.
+
+    def renew() -> None:
+        while not released.wait(RENEWAL_SECONDS):
+            with contextlib.suppress(OSError):  # It tries again before the lease runs out.
+                path.write_bytes(uuid.uuid4().bytes)
+
+    def release() -> None:
+        released.set()
+        renewer.join()
+        path.unlink(missing_ok=True)
+
+    released, renewer = threading.Event(), threading.Thread(target=renew, daemon=True)
+    renewer.start()
+    return release

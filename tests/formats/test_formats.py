@@ -1,0 +1,41 @@
+"""What was stored in each format version still opens, and means the same."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from data_pipeline import records
+from pop3d_jax import pop3d
+from pop3d_jax.pop3d import description, examples
+from pop3d_jax.training import checkpoints, optimiser, step
+from tests.formats.write import answers
+
+VERSIONS = sorted(Path(__file__).parent.glob("version-*"))
+
+
+def test_the_current_formats_are_among_them():
+    current = max(each.FORMAT_VERSION for each in (records, description, checkpoints))
+    assert [folder.name for folder in VERSIONS] == [f"version-{n + 1}" for n in range(current)]
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+def test_an_export_a_checkpoint_and_prepared_shards(folder):
+    exported, trained = pop3d.load(folder / "model"), pop3d.load(folder / "run")
+    assert exported.fingerprint == trained.fingerprint
+    recipe, params = trained.description.recipe, trained.params
+    adamw = optimiser.create(recipe.optimiser, recipe.steps)
+    like = {"optimiser": jax.eval_shape(adamw.init, step.trainable(params, trained.network.trains))}
+    assert checkpoints.read_newest(folder / "run", like)[0] == 2
+
+    parts = sorted(folder.glob("run/prepared/keyframes-*/part-*"))
+    assert len(parts) == 2
+    for part in parts:
+        keyframe = records.Records([(part, 0)])[0]
+        example = examples.make_example(recipe, keyframe, (), np.random.default_rng(0))
+        assert example.paired.any() and 0 <= example.features.mean() <= 1
+    wanted = np.load(folder / "answers.npz")
+    for name, found in answers(exported, keyframe).items():
+        np.testing.assert_allclose(found, wanted[name], atol=1e-4)
+        assert np.ptp(wanted[name]) > 0.01

@@ -1,0 +1,64 @@
+"""python -m tests.formats.write FOLDER: stores a tiny run and export in the current formats.
+
+Run it once for each new format version. The data is simulated, and the weights are a short
+pattern, repeated so that they compress.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from data_pipeline import keyframes
+from data_pipeline.frame import decode_image
+from data_pipeline.sources import open_dataset, street
+from data_pipeline.targets.stored import FromTeacher, StorageSpec
+from pop3d_jax import pop3d
+from pop3d_jax.pop3d.description import RUN_FILE, Description
+from pop3d_jax.pop3d.network import Pop3D
+from pop3d_jax.training import checkpoints, optimiser, step
+from tests import tiny
+
+
+def pattern(like):
+    values = np.linspace(0.2, 1, 7)
+    if like.ndim > 1:
+        values = np.random.default_rng(like.size).normal(size=61) * like.shape[-1] / like.size
+    return np.resize(values, like.shape).astype(np.float32)
+
+
+def answers(model, keyframe):
+    """What the network makes of a stored keyframe."""
+    spec = model.network.spec
+    images = spec.backbone.resize(map(decode_image, keyframe["images"]))
+    inputs = images, spec.rig(keyframe["image_from_ego"]), np.float32([[3, 4, 1], [9.5, 2, 2]])
+    return jax.jit(model.network.apply)({"params": model.params}, *inputs)._asdict()
+
+
+def main(folder):
+    with tempfile.TemporaryDirectory() as scratch:
+        street.write_drives(Path(scratch, "s"), drives=2, frames_per_drive=1, image_size=(16, 32))
+        frame = open_dataset(Path(scratch, "s")).frames[0]
+        np.fromfile(frame.lidar.points, "f4").reshape(-1, 5)[::150].tofile(frame.lidar.points)
+        teacher = tiny.ColourTeacher()
+        for form in ("maps", "rows"):
+            builder = keyframes.KeyframeBuilder(FromTeacher(teacher, StorageSpec(form)))
+            keyframe = builder.prepare(folder / "run/prepared", [frame])[0]
+
+    recipe = pop3d.load_recipe("cpu", tiny.overrides(Path("tiny")))
+    description = Description(recipe, teacher.identity, teacher.features, "1 frame")
+    network = Pop3D(recipe.model, teacher.features)
+    params = jax.tree.map(pattern, network.abstract_params())
+    adamw = optimiser.create(recipe.optimiser, recipe.steps)
+    state = jax.device_get(step.State(params, adamw.init(step.trainable(params, network.trains))))
+    description.write(folder / "run" / RUN_FILE)
+    checkpoints.write(folder / "run/checkpoints/2", state._asdict())
+    model = pop3d.Model(description, params)
+    model.export(folder / "model")
+    np.savez(folder / "answers.npz", **answers(model, keyframe))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).absolute())

@@ -1,0 +1,74 @@
+"""meshes.py TEACHER DATA OUT (DATAxMODEL ... | COORDINATOR I/N): one POP-3D step on some meshes.
+
+It is a program of its own because the number of devices is fixed when JAX starts.
+"""
+
+import functools
+import pickle
+import sys
+from pathlib import Path
+
+import jax
+import optax
+
+from data_pipeline import keyframes, loader
+from data_pipeline.dataset import Part
+from data_pipeline.sources import open_dataset
+from data_pipeline.targets.stored import FromTeacher
+from pop3d_jax import hosts, pop3d, sharding
+from pop3d_jax.backbones import backbone
+from pop3d_jax.pop3d import examples, objective
+from pop3d_jax.pop3d.network import Pop3D
+from pop3d_jax.teachers import Teacher
+from pop3d_jax.training import step
+from pop3d_jax.training.feed import Feed
+from tests import tiny
+
+BATCH = 8
+
+
+def main(teacher, data, out, *meshes):
+    if ":" in meshes[0]:
+        hosts.connect(meshes[0], Part.parse(meshes[1]))
+        meshes = ["2x1"]
+    # The grid turns, so that the frames' lists of queries differ in length.
+    changes = {"augmentation.max_turn_degrees": 180.0, "augmentation.distort_images": True}
+    changes |= {"data.cache_backbone": False, "model.rematerialise": True}
+    recipe = pop3d.load_recipe("cpu", tiny.overrides(Path(teacher)) | changes)
+    builder = keyframes.KeyframeBuilder(FromTeacher(Teacher(recipe.teacher), recipe.data.storage))
+    stored = list(builder.examples(open_dataset(data).frames[:3]))
+    network = Pop3D(recipe.model, tiny.WIDTH)
+    params = jax.device_get(network.fresh_params(jax.random.key(0)))
+    params["backbone"] = backbone.load_weights(recipe.model.backbone)
+
+    def trains(path):  # One block of the backbone stands for all, and compiles far sooner.
+        return "layer4_1.conv2" in path or network.trains(path)
+
+    def example(index, rng):
+        return examples.make_example(recipe, stored[index], (), rng)
+
+    results = {}
+    for name in meshes:
+        mesh = sharding.training_mesh(sharding.MeshSpec(*map(int, name.split("x"))), BATCH)
+        keep_gradients = optax.trace(decay=0.0)
+        state = jax.device_get(
+            step.State(params, keep_gradients.init(step.trainable(params, trains)))
+        )
+        layout = sharding.of_state(state, mesh, shard=name != "8x1")
+        state = jax.tree.map(hosts.spread, state, layout)
+        rows = sharding.local_rows(mesh, BATCH)
+        batches = loader.batches(len(stored), example, batch_size=BATCH, seed=0, rows=rows)
+        inputs = state, next(Feed(batches, sharding.by_example(mesh), BATCH)), jax.random.key(1)
+
+        loss = functools.partial(objective.loss, recipe, network)
+        compiled = (
+            step.make_step(loss, trains, keep_gradients, mesh, layout).lower(*inputs).compile()
+        )
+        state, metrics = hosts.to_numpy(compiled(*inputs))
+        stored_bytes = compiled.memory_analysis().argument_size_in_bytes
+        results[name] = metrics, state.optimiser.trace, stored_bytes, rows
+    Path(out).write_bytes(pickle.dumps(results))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
