@@ -6,8 +6,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
 
@@ -49,7 +48,8 @@ def absolute(name: str | os.PathLike) -> Path:
 def atomically(target: Path) -> Iterator[Path]:
     """Yields a local scratch path for a file or folder, and moves it to `target` on success.
 
-    A bucket cannot move a folder. There its top-level JSON files go last, and mark it as whole.
+    A bucket cannot move a folder. There its top-level JSON files go last, in order of their
+    names, and the very last marks it as whole.
     """
     if in_bucket(target):
         with tempfile.TemporaryDirectory() as folder:
@@ -60,6 +60,9 @@ def atomically(target: Path) -> Iterator[Path]:
     scratch = Path(tempfile.mkdtemp(prefix=UNFINISHED, dir=target.parent)).absolute()
     try:
         yield scratch / target.name
+        for written in filter(Path.is_file, scratch.rglob("*")):
+            with written.open("rb") as file:
+                os.fsync(file.fileno())  # Or a crash could leave the name without the content.
         (scratch / target.name).replace(target)
     finally:
         shutil.rmtree(scratch)
@@ -85,18 +88,14 @@ def remove(target: Path) -> None:
 
 def copy(source: Path, target: Path) -> None:
     if source.is_dir():
-        for child in sorted(source.iterdir(), key=lambda child: child.suffix == ".json"):
+        for child in sorted(
+            source.iterdir(), key=lambda child: (child.suffix == ".json", child.name)
+        ):
             copy(child, target / child.name)
     else:
         target.parent.mkdir(parents=True, exist_ok=True)
         with source.open("rb") as reader, target.open("wb") as writer:
             shutil.copyfileobj(reader, writer, 1 << 24)
-
-
-def map_reading(function: Callable[[Any], str], items: Iterable[Any]) -> list[str]:
-    """For a function that mostly waits for small reads."""
-    with ThreadPoolExecutor(32) as pool:
-        return list(pool.map(function, items))
 
 
 def read_text(source: Path) -> str:

@@ -1,7 +1,6 @@
 """One moment of one rig: the type that every source yields. Files are read on demand."""
 
 import dataclasses
-import functools
 import hashlib
 import io
 import os
@@ -180,25 +179,14 @@ class Frame:
 
         A file enters by its size and its last 4 KiB: reading all of nuScenes would take hours.
         """
-        digest = self._sensor_digest.copy()
-        for path in more_files:
-            digest.update(_size_and_end(path))
-        return digest.hexdigest()[:24]
-
-    @functools.cached_property
-    def _sensor_digest(self) -> "hashlib._Hash":
         lidar = self.require_lidar()
         digest = hashlib.sha256(self.id.encode())
         for matrix in (lidar.ego_from_lidar, *(camera.pixel_from_ego for camera in self.cameras)):
             # Rounded, because the last bits differ between machines. Adding 0 turns -0 into 0.
             digest.update((matrix.round(4) + 0.0).tobytes())
-        for path in (lidar.points, *(camera.image for camera in self.cameras)):
-            digest.update(_size_and_end(path))
-        return digest
-
-
-def _size_and_end(path: Path) -> bytes:
-    with path.open("rb") as file:
-        size = file.seek(0, os.SEEK_END)
-        file.seek(max(size - 4096, 0))
-        return str(size).encode() + file.read()
+        for path in (lidar.points, *(camera.image for camera in self.cameras), *more_files):
+            with path.open("rb") as file:
+                file.seek(0, os.SEEK_END)
+                file.seek(max((size := file.tell()) - 4096, 0))
+                digest.update(str(size).encode() + file.read())
+        return digest.hexdigest()[:24]

@@ -3,26 +3,25 @@
     ROOT/NAME-<hash of the settings>/settings.json
     ROOT/NAME-<hash of the settings>/part-<hash of the keys>/    one TFDS dataset, and keys.json
 
-An example is found by its key, a fingerprint of its input. Asking for keys that no finished
-part holds adds a part with just those, so runs on overlapping splits share their work.
+An example is found by its key, a fingerprint of its input. Keys that no part holds go into new
+parts of one shard each, so any processes, at any time, share and continue each other's work.
 """
 
 import abc
 import hashlib
-import itertools
 import json
 import logging
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
-from etils import epath, epy
+from etils import epy
 from tqdm import tqdm
 
 from data_pipeline import files
-from data_pipeline.dataset import Part
 
 with epy.lazy_imports():  # Predicting needs neither.
     import tensorflow_datasets as tfds
@@ -77,72 +76,73 @@ class Builder(abc.ABC, Generic[Item]):
         """One example for each item, in order."""
 
     def folder(self, root: Path) -> Path:
-        return root / f"{self.name}-{_hash([FORMAT_VERSION, self.settings])}"
+        return files.absolute(root) / f"{self.name}-{_hash([FORMAT_VERSION, self.settings])}"
 
-    def build(self, root: Path, items: Sequence[Item]) -> None:
-        """Adds what `root` lacks. Processes with different items can do so at the same time."""
-        folder = self.folder(files.absolute(root))
-        keys, stored = files.map_reading(self.key, items), _index(folder)
-        if missing := {k: item for k, item in zip(keys, items, strict=True) if k not in stored}:
-            log.info("Preparing %d of %d %s in %s.", len(missing), len(keys), self.name, folder)
-            settings = {"format_version": FORMAT_VERSION, **self.settings}
-            files.write_json(folder / "settings.json", settings)
-            self._write_part(folder / f"part-{_hash(list(missing))}", missing)
+    def keys(self, items: Sequence[Item]) -> list[str]:
+        with ThreadPoolExecutor(32) as pool:  # A key mostly waits for small reads.
+            return list(pool.map(self.key, items))
 
-    def prepare(self, root: Path, items: Sequence[Item], part: Part = Part()) -> Records:
-        """Builds a part of the items, waits for other hosts to build the rest, and opens all."""
-        self.build(root, items[part.number :: part.total])
-        folder, keys = self.folder(files.absolute(root)), files.map_reading(self.key, items)
-        for seconds in itertools.count():
-            stored = _index(folder)
-            if part.total == 1 or stored.keys() >= set(keys):
-                break
-            if seconds % 300 == 30:
-                log.warning("Waiting for other hosts to add their frames to %s.", folder)
-            time.sleep(1)
+    def prepare(self, root: Path, items: Sequence[Item]) -> Records:
+        """Builds whatever `root` lacks, and opens the examples of `items`."""
+        keys = self.keys(items)
+        self.build(root, dict(zip(keys, items, strict=True)), len(items))
+        return self.open(root, keys)
+
+    def build(self, root: Path, items: Mapping[str, Item], whole: int) -> None:
+        """Adds the `items`, by key, that `root` lacks. They are some of `whole` in all."""
+        folder = self.folder(root)
+        stored = _index(folder)
+        if not (missing := [key for key in items if key not in stored]):
+            return
+        log.info("Preparing %d of %d %s in %s.", len(missing), len(items), self.name, folder)
+        settings = {"format_version": FORMAT_VERSION, **self.settings}
+        files.write_json(folder / "settings.json", settings)
+        length = max(_MIN_SHARD_LENGTH, math.ceil(whole / _MAX_SHARDS))
+        done = len(items) - len(missing)
+        with tqdm(total=len(items), initial=done, desc=self.name, unit="frame") as progress:
+            for start in range(0, len(missing), length):
+                keys = missing[start : start + length]
+                examples = self.examples([items[key] for key in keys])
+                self._write_part(folder / f"part-{_hash(keys)}", keys, examples, progress)
+
+    def open(self, root: Path, keys: Sequence[str], *, wait: bool = False) -> Records:
+        """With `wait`, other processes may still be building some."""
+        stored = _index(self.folder(root))
+        while wait and (absent := len(set(keys) - stored.keys())):
+            log.info("Waiting for other hosts to prepare %d %s.", absent, self.name)
+            time.sleep(min(absent, 60))
+            stored = _index(self.folder(root))
         return Records([stored[key] for key in keys])
 
-    def _write_part(self, part: Path, items_by_key: dict[str, Item]) -> None:
-        items = list(items_by_key.values())
-        length = max(_MIN_SHARD_LENGTH, math.ceil(len(items) / _MAX_SHARDS))
-        groups = [items[start : start + length] for start in range(0, len(items), length)]
-        shards = {
-            part / f"{self.name}-train.array_record-{index:05d}-of-{len(groups):05d}": group
-            for index, group in enumerate(groups)
-        }
-        done = sum(len(group) for path, group in shards.items() if path.exists())
-        with tqdm(total=len(items), initial=done, desc=self.name, unit="frame") as progress:
-            for path, group in shards.items():
-                if not path.exists():
-                    self._write_shard(path, self.examples(group), progress)
-
-        split = tfds.core.SplitInfo(
-            name="train",
-            shard_lengths=[len(group) for group in groups],
-            num_bytes=sum(epath.Path(path).stat().length for path in shards),
-        )
-        tfds.folder_dataset.write_metadata(
-            data_dir=part,
-            features=self.features,
-            split_infos=[split],
-            version=f"{FORMAT_VERSION}.0.0",
-            check_data=False,  # The check needs TensorFlow.
-        )
-        # Last, because it marks the part finished.
-        files.write_json(part / "keys.json", list(items_by_key))
+    def _write_part(
+        self, part: Path, keys: list[str], examples: Iterable[Example], progress: tqdm
+    ) -> None:
+        try:
+            with files.atomically(part) as scratch:
+                scratch.mkdir()
+                shard = scratch / f"{self.name}-train.array_record-00000-of-00001"
+                self._write_shard(shard, examples, progress)
+                tfds.folder_dataset.write_metadata(
+                    data_dir=scratch,
+                    features=self.features,
+                    split_infos=[tfds.core.SplitInfo("train", [len(keys)], shard.stat().st_size)],
+                    version=f"{FORMAT_VERSION}.0.0",
+                    check_data=False,  # The check needs TensorFlow.
+                )
+                files.write_json(scratch / "keys.json", keys)
+        except OSError:
+            if not (part / "keys.json").exists():  # Otherwise another process was first.
+                raise
 
     def _write_shard(self, path: Path, examples: Iterable[Example], progress: tqdm) -> None:
-        with files.atomically(path) as scratch:
-            # Grain needs groups of one record. JPEGs and quantised features do not compress.
-            writer = array_record_module.ArrayRecordWriter(
-                str(scratch), "group_size:1,uncompressed"
-            )
-            try:
-                for example in examples:
-                    writer.write(self.features.serialize_example(example))
-                    progress.update()
-            finally:
-                writer.close()
+        # Grain needs groups of one record. JPEGs and quantised features do not compress.
+        writer = array_record_module.ArrayRecordWriter(str(path), "group_size:1,uncompressed")
+        try:
+            for example in examples:
+                writer.write(self.features.serialize_example(example))
+                progress.update()
+        finally:
+            writer.close()
 
 
 def _index(folder: Path) -> dict[str, tuple[Path, int]]:

@@ -28,6 +28,7 @@ def connect(coordinator: str | None = None, part: Part | None = None) -> None:
         raise InputError(
             f"Found neither Slurm nor a Cloud TPU ({error}). Give --coordinator and --host."
         ) from error
+    gather(None)  # The first exchange sets up the links, which cannot wait long for a slow host.
 
 
 def own_part() -> Part:

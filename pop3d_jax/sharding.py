@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from pydantic import NonNegativeInt, PositiveInt
@@ -40,8 +41,8 @@ class MeshSpec:
     shard_state: bool = False
 
 
-def training_mesh(spec: MeshSpec, batch_size: int, devices: Sequence[Any] | None = None) -> Mesh:
-    devices = devices or jax.devices()
+def training_mesh(spec: MeshSpec, batch_size: int) -> Mesh:
+    devices = jax.devices()
     fitting = [n for n in range(1, len(devices) // spec.model + 1) if batch_size % n == 0]
     data = spec.data or max(fitting, default=1)
     # A host without a device in the mesh would have no part in the step.
@@ -51,12 +52,10 @@ def training_mesh(spec: MeshSpec, batch_size: int, devices: Sequence[Any] | None
             f"{batch_size}. mesh.data must divide batch_size, and several hosts must use all "
             "their devices."
         )
-    return _mesh(devices, data, spec.model)
-
-
-def _mesh(devices: Sequence[Any], data: int, model: int) -> Mesh:
-    types = AxisType.Auto, AxisType.Auto
-    return jax.make_mesh((data, model), (DATA, MODEL), types, devices=devices[: data * model])
+    # Not `jax.make_mesh`, which refuses GPUs on several nodes.
+    used = devices[: data * spec.model]
+    grid = mesh_utils.create_device_mesh((data, spec.model), used, allow_split_physical_axes=True)
+    return Mesh(grid, (DATA, MODEL), axis_types=(AxisType.Auto, AxisType.Auto))
 
 
 def replicated(mesh: Mesh) -> NamedSharding:
@@ -134,7 +133,7 @@ def one_example_per_device(
     function: Callable[[Any, Any], Tree], weights: Any
 ) -> Callable[[Any], Tree]:
     """Extends `function(weights, batch of one)` to batches of any size, on this host's devices."""
-    mesh = _mesh(jax.local_devices(), jax.local_device_count(), 1)
+    mesh = Mesh(np.array(jax.local_devices()), (DATA,), axis_types=(AxisType.Auto,))
     weights = jax.device_put(weights, replicated(mesh))
     mapped = jax.jit(
         jax.shard_map(

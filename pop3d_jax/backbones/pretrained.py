@@ -134,7 +134,7 @@ def _download(name: str, weight_pattern: str) -> Path:
 def checksum(params: Any) -> int:
     crc = 0
     for leaf in jax.tree.leaves(params):
-        crc = zlib.crc32(np.ascontiguousarray(leaf), crc)
+        crc = zlib.crc32(np.ascontiguousarray(leaf).data, crc)
     return crc
 
 

@@ -21,8 +21,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     from pop3d_jax.cli import commands
     from pop3d_jax.training.trainer import Preempted
 
-    caches.keep_compiled_programs()
     distributed = "host" in options and (options.distributed or options.coordinator)
+    # GPU hosts tune a program together, and would wait for one that found it in a cache of its own.
+    if not distributed or os.environ.get("POP3D_CACHE"):
+        caches.keep_compiled_programs()
     try:
         if distributed:
             hosts.connect(options.coordinator, options.host)

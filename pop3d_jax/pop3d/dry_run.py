@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import math
 from pathlib import Path
 
 import jax
@@ -40,10 +41,11 @@ def dry_run(recipe: Recipe) -> cost.Cost:
 def nominal_example(recipe: Recipe, features: int) -> Example:
     """Zeros, in the shapes of a real example."""
     spec, rows = recipe.model, recipe.targets.language_rows
-    voxels = min(recipe.targets.occupancy_rows, np.prod(spec.grid.shape))
+    voxels = min(recipe.targets.occupancy_rows, math.prod(spec.grid.shape))
     cameras = sensors.image_from_ego()
     ego_from_grid = sensors.EGO_FROM_LIDAR if spec.grid.frame == "lidar" else np.eye(4)
-    images, maps = np.zeros((len(cameras), *spec.backbone.image_size, 3), np.uint8), ()
+    images = np.zeros((len(cameras), *spec.backbone.image_size, 3), np.uint8)
+    maps: tuple[np.ndarray, ...] = ()
     if recipe.data.cache_backbone:
         levels, _ = jax.eval_shape(
             Backbone(spec.backbone).init_with_output, jax.random.key(0), images

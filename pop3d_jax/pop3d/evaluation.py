@@ -73,14 +73,15 @@ def count(
 
     # All text is embedded here, so that a bad phrase fails early and the threads only read.
     prompts = prompts or rules.prompts
-    classify: Classifier = prompt_files.classifier(model, prompts) if prompts else _no_classes
+    classify: Classifier = _no_classes
+    if prompts:
+        classify = prompt_files.classifier(model, prompts)
     if texts := [query.text for frame in frames for query in by_frame[frame.id]]:
         model.scorer.learn(texts)
 
     def score(replica: Predictor, frame: Frame) -> tuple[Counts, list[ranking.Ranked]]:
         prediction, asked = replica.predict(frame), by_frame.get(frame.id)
-        own = protocol == "paper"
-        ranked = list(ranking.rank(prediction, asked, own_visibility=own)) if asked else []
+        ranked = list(ranking.rank(prediction, asked)) if asked else []
         return rules.count(prediction, classify), ranked
 
     totals: Counts = {}

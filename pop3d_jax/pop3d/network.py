@@ -24,8 +24,8 @@ from pop3d_jax.pop3d.encoder import Encoder, EncoderSpec, fan_in_uniform
 from pop3d_jax.pop3d.planes import Plane, Rig, three_planes
 from pop3d_jax.precision import Precision, compute_type, computing
 
-# Where attention samples, the frozen statistics of batch normalisation, and the teacher's scale.
-_ALWAYS_FLOAT32 = r"\.pattern|bn\d?\.|^language_(mean|scale)"
+# Where attention and DCNv2 sample, batch normalisation, and the scale of the teacher.
+_ALWAYS_FLOAT32 = r"\.pattern|conv_offset|bn\d?\.|^language_(mean|scale)"
 _LARGE_IMAGE = 500_000  # Values.
 
 Images: TypeAlias = Real[Array, "cameras h w 3"]

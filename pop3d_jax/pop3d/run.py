@@ -27,6 +27,7 @@ from data_pipeline.targets.stored import (
 from pop3d_jax import hosts, sharding
 from pop3d_jax.backbones import backbone, cache, fpn
 from pop3d_jax.backbones.pretrained import Params
+from pop3d_jax.ops.deformable_attention import choice
 from pop3d_jax.pop3d import evaluation, examples, objective
 from pop3d_jax.pop3d.description import RUN_FILE, Description
 from pop3d_jax.pop3d.model import Model
@@ -49,18 +50,26 @@ def prepare(
     Each host takes a part of them. So does each job of an array, which names its `part`.
     """
     run = Run(recipe, data, workdir)
-    frames = (part or hosts.own_part()).of(run.training)
-    for builder in run.builders:
-        builder.build(run.prepared_folder, frames)
-    log.info("%d keyframes are ready in %s.", len(frames), run.prepared_folder)
+    if part:
+        frames = part.of(run.training)
+        for builder in run.builders:
+            own = dict(zip(builder.keys(frames), frames, strict=True))
+            builder.build(run.prepared_folder, own, len(run.training))
+    count = len(frames) if part else len(run.prepared()[0])
+    log.info("%d keyframes are ready in %s.", count, run.prepared_folder)
 
 
 def train(recipe: Recipe, data: str | Path, workdir: str | Path, *, profile: bool = False) -> Model:
     """Prepares what is missing, resumes what exists, and writes `scores.json` into `workdir`."""
     sharding.training_mesh(recipe.mesh, recipe.batch_size)  # Refuses a wrong one early.
     run = Run(recipe, data, workdir)
-    with lock.exclusive(run.workdir) if hosts.is_first() else contextlib.nullcontext():
-        hosts.gather(None)  # No host writes before the first has the folder.
+    with contextlib.ExitStack() as stack:
+        if hosts.is_first():
+            stack.enter_context(lock.exclusive(run.workdir))
+        # All hosts must compile one program. This also holds them until the first has the folder.
+        if len(set(hosts.gather(choice.fused_platform()))) > 1:
+            log.warning("Some hosts lack the fused attention kernel, so all use the portable form.")
+            stack.enter_context(choice.portable_only())
         run.claim_folder()
         params = trainer.train(run.task(), recipe, run.workdir, profile=profile)
         model = Model(run.description, params)
@@ -89,9 +98,7 @@ class Run:
 
     @functools.cached_property
     def description(self) -> Description:
-        frames = hashlib.sha256(
-            "".join(files.map_reading(Frame.fingerprint, self.training)).encode()
-        )
+        frames = hashlib.sha256("".join(self.keys[0]).encode())
         summary = f"{len(self.training)} frames, {frames.hexdigest()[:12]}"
         return Description(self.recipe, self.targets.identity, self.targets.width, summary)
 
@@ -122,11 +129,26 @@ class Run:
         cached = [cache.BackboneCache(spec, params)] if self.recipe.data.cache_backbone else []
         return [KeyframeBuilder(self.targets), *cached]
 
+    @functools.cached_property
+    def keys(self) -> list[list[str]]:
+        """Each builder's key for each training frame. A host reads only its own frames' files."""
+        own, count = hosts.own_part().of(self.training), jax.process_count()
+        found = [hosts.gather(builder.keys(own)) for builder in self.builders]
+        return [
+            [by_host[i % count][i // count] for i in range(len(self.training))] for by_host in found
+        ]
+
+    def prepared(self) -> list[Records]:
+        """Builds this host's share of what is missing, and waits for the other hosts' shares."""
+        part, folder = hosts.own_part(), self.prepared_folder
+        both = list(zip(self.builders, self.keys, strict=True))
+        for builder, keys in both:
+            own = list(zip(keys, self.training, strict=True))[part.number :: part.total]
+            builder.build(folder, dict(own), len(keys))
+        return [builder.open(folder, keys, wait=part.total > 1) for builder, keys in both]
+
     def task(self) -> trainer.Task:
-        recipe, part = self.recipe, hosts.own_part()
-        stored, *cached = (
-            b.prepare(self.prepared_folder, self.training, part) for b in self.builders
-        )
+        recipe, (stored, *cached) = self.recipe, self.prepared()
         order = {"batch_size": recipe.batch_size, "seed": recipe.seed}
 
         def example(index: int, rng: np.random.Generator) -> examples.Example:

@@ -22,13 +22,14 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _CHECKSUMS = "checksums.json"
-_KEPT = 2
 
 
 def write(folder: Path, trees: Mapping[str, Any]) -> None:
     """Writes NumPy trees into a local folder."""
     for name, tree in trees.items():
         _orbax().save(folder / name, args=ocp.args.StandardSave(tree))
+        for marker in folder.glob(f"{name}/commit_success.txt"):
+            marker.write_text("")  # It would tell whoever gets the weights where they were written.
     checksums = {name: checksum(tree) for name, tree in trees.items()}
     files.write_json(folder / _CHECKSUMS, {"format_version": FORMAT_VERSION, "crc32": checksums})
 
@@ -61,7 +62,11 @@ def read_newest(run: Path, like: Mapping[str, Any]) -> tuple[int, dict[str, Any]
         try:
             return step, read(run / "checkpoints" / str(step), like)
         except InputError as error:
-            log.warning("The checkpoint of step %d is damaged, and passed over. %s", step, error)
+            log.warning(
+                "The checkpoint of step %d is damaged or unreadable, and passed over. %s",
+                step,
+                error,
+            )
     if steps(run):
         raise InputError(f"Every checkpoint in {run} is damaged. Restore one, or start a new run.")
     raise InputError(f"{run} has no checkpoint yet. Train it first.")
@@ -70,14 +75,13 @@ def read_newest(run: Path, like: Mapping[str, Any]) -> tuple[int, dict[str, Any]
 class Saver:
     """Saves in the background, and keeps the two newest. Close it to finish.
 
-    A folder after `step` is unfinished or was passed over, and stays until its step comes again.
+    A checkpoint after `resumed` was passed over. It stays until training has gone past it again.
     """
 
-    def __init__(self, run: Path) -> None:
+    def __init__(self, run: Path, resumed: int) -> None:
+        self._previous = resumed
         self._run, self._thread = run, ThreadPoolExecutor(1)
         self._saving: Future | None = None
-        for leftover in run.glob(f"checkpoints/{files.UNFINISHED}*"):
-            files.remove(leftover)
 
     def save(self, step: int, trees: Mapping[str, Any]) -> None:
         self.wait()
@@ -98,6 +102,8 @@ class Saver:
 
     def _save(self, step: int, trees: Mapping[str, Any]) -> None:
         folder = self._run / "checkpoints"
+        for leftover in self._run.glob(f"checkpoints/{files.UNFINISHED}*"):
+            files.remove(leftover)
         try:
             with files.atomically(folder / str(step)) as scratch:
                 write(scratch, trees)
@@ -107,8 +113,10 @@ class Saver:
                 f"Cannot save step {step} in {folder}: {str(error)[:300]}. Earlier checkpoints are "
                 "intact. If the disk is full, make room and run the same command again."
             ) from error
-        for old in [each for each in steps(self._run) if each <= step][_KEPT:]:
-            files.remove(folder / str(old))
+        for old in steps(self._run):
+            if old < step and old != self._previous:
+                files.remove(folder / str(old))
+        self._previous = step
 
 
 def _orbax() -> ocp.Checkpointer:

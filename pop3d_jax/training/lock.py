@@ -1,5 +1,6 @@
 """Keeps a second run out of a folder. However the first one ends, the folder is free again."""
 
+import _thread
 import contextlib
 import logging
 import threading
@@ -49,14 +50,24 @@ def _lease(path: Path) -> Callable[[], None]:
     stays(token, RENEWAL_SECONDS / 2)  # Of two that start together, the later write wins.
 
     def renew() -> None:
+        own = [token]
         while not released.wait(RENEWAL_SECONDS):
-            with contextlib.suppress(OSError):  # It tries again before the lease runs out.
-                path.write_bytes(uuid.uuid4().bytes)
+            try:
+                if path.read_bytes() not in own:
+                    log.error("Another run has taken over %s, so this one stops.", path.parent)
+                    released.set()
+                    return _thread.interrupt_main()
+                own.append(uuid.uuid4().bytes)
+                path.write_bytes(own[-1])
+                del own[:-1]
+            except Exception as error:  # Bucket clients raise many kinds. The next try may work.
+                log.warning("Could not renew %s: %s", path, error)
 
     def release() -> None:
-        released.set()
-        renewer.join()
-        path.unlink(missing_ok=True)
+        if not released.is_set():
+            released.set()
+            renewer.join()
+            path.unlink(missing_ok=True)
 
     released, renewer = threading.Event(), threading.Thread(target=renew, daemon=True)
     renewer.start()

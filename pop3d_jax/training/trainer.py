@@ -87,7 +87,7 @@ def train(task: Task, spec: TrainingSpec, run: Path, *, profile: bool = False) -
     steps = range(first + 1, spec.steps + 1)
     with contextlib.ExitStack() as stack:
         told_to_stop = stack.enter_context(_catching_sigterm())
-        saver = stack.enter_context(contextlib.closing(checkpoints.Saver(run)))
+        saver = stack.enter_context(contextlib.closing(checkpoints.Saver(run, first)))
         monitor = stack.enter_context(Monitor(run, steps, profile=profile))
         batches = task.batches(first, sharding.local_rows(mesh, spec.batch_size))
         feed = Feed(batches, sharding.by_example(mesh), spec.batch_size)

@@ -74,18 +74,19 @@ def test_features_that_the_authors_scripts_wrote(frames, tmp_path):
 
 def test_plain_tfds_opens_the_shards(frames, tmp_path):
     prepare(tmp_path, frames, ColourTeacher())
-    (part,) = tmp_path.glob("keyframes-*/part-*")
-    source = tfds.builder_from_directory(part).as_data_source("train")
-    assert [example["id"].decode() for example in source] == [frame.id for frame in frames]
+    parts = tmp_path.glob("keyframes-*/part-*")
+    sources = [tfds.builder_from_directory(part).as_data_source("train") for part in parts]
+    stored = [example["id"].decode() for source in sources for example in source]
+    assert sorted(stored) == sorted(frame.id for frame in frames)
 
 
 def test_an_interruption_keeps_finished_shards(frames, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         prepare(tmp_path, frames, ColourTeacher(fail_after=4 * 6))
     teacher = ColourTeacher()
-    stored = prepare(tmp_path, frames, teacher)
+    stored = prepare(tmp_path, frames[::-1], teacher)
     assert teacher.images == 2 * 6
-    assert [stored[i]["id"].decode() for i in range(6)] == [frame.id for frame in frames]
+    assert [stored[5 - i]["id"].decode() for i in range(6)] == [frame.id for frame in frames]
     assert not list(tmp_path.rglob(".unfinished*"))
 
 

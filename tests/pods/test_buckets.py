@@ -7,6 +7,7 @@ import contextlib
 import io
 import json
 import os
+import time
 
 import numpy as np
 import pytest
@@ -96,6 +97,14 @@ def test_a_lease_keeps_others_out_until_it_is_abandoned(bucket):
     (bucket / "run/.lock").write_bytes(b"left by a run that was killed")
     with lock.exclusive(bucket / "run"):
         assert b"killed" not in (bucket / "run/.lock").read_bytes()
+
+
+def test_a_run_that_has_lost_its_lease_stops(bucket):
+    with pytest.raises(KeyboardInterrupt), lock.exclusive(bucket / "run"):
+        for _ in range(500):
+            (bucket / "run/.lock").write_bytes(b"another run")
+            time.sleep(0.01)
+    assert (bucket / "run/.lock").exists()
 
 
 def test_other_schemes_are_refused():

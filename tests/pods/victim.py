@@ -51,7 +51,7 @@ def prepare(folder, data):
             return super().__call__(images)
 
     builder = keyframes.KeyframeBuilder(FromTeacher(Slow(), StorageSpec()))
-    builder.build(folder, open_dataset(data).frames)
+    builder.prepare(folder, open_dataset(data).frames)
 
 
 def hold(folder):

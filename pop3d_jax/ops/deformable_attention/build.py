@@ -6,8 +6,10 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
+import filelock
 import jax
 
 from data_pipeline import files
@@ -35,20 +37,33 @@ def for_cpu() -> Path:
 
 def for_cuda(capability: str) -> Path:
     """`capability` is a GPU's, such as "9.0"."""
-    home = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
-    nvcc = os.environ.get("NVCC") or shutil.which("nvcc") or str(home / "bin/nvcc")
-    flags = f"-arch=sm_{capability.replace('.', '')}", "-Xcompiler=-fPIC"
+    nvcc = _find_nvcc()
+    libraries = Path(nvcc).parent.parent / "lib"  # Where NVIDIA's wheels keep the CUDA runtime.
+    flags = f"-arch=sm_{capability.replace('.', '')}", "-Xcompiler=-fPIC", f"-L{libraries}"
     return _built("cuda.cu", [nvcc, *flags], _run(nvcc, "--version"))
+
+
+def _find_nvcc() -> str:
+    """The one that came with `jax[cuda]` fits JAX's own CUDA, so it goes before the system's."""
+    installed = [Path(folder, "nvidia/cu13/bin") for folder in sys.path]
+    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
+    places = os.pathsep.join(map(str, [*installed, *os.get_exec_path(), toolkit]))
+    return os.environ.get("NVCC") or shutil.which("nvcc", path=places) or "nvcc"
 
 
 def _built(source: str, command: list[str], identity: str) -> Path:
     texts = [path.read_text() for path in sorted(_SOURCES.iterdir())]
     digest = hashlib.sha256(repr([texts, command, _COMMON, identity, jax.__version__]).encode())
     library = caches.folder("kernels") / f"{Path(source).stem}-{digest.hexdigest()[:16]}.so"
-    if not library.is_file():
-        log.info("Building the attention kernel with %s. This happens once.", command[0])
-        with files.atomically(library) as scratch:
-            _run(*command, *_COMMON, "-I", jax.ffi.include_dir(), _SOURCES / source, "-o", scratch)
+    if library.is_file():
+        return library
+    library.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(library.with_suffix(".lock")):  # Hosts may share a home folder.
+        if not library.is_file():
+            log.info("Building the attention kernel with %s. This happens once.", command[0])
+            with files.atomically(library) as scratch:
+                include = jax.ffi.include_dir()
+                _run(*command, *_COMMON, "-I", include, _SOURCES / source, "-o", scratch)
     return library
 
 

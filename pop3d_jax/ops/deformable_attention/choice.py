@@ -57,7 +57,7 @@ def _decide() -> str | None:
         # The caller is usually being traced. Another thread is not, so there the check really runs.
         with ThreadPoolExecutor(1) as pool:
             pool.submit(verify, thorough=cuda).result()
-    except (OSError, ArithmeticError, jax.errors.JaxRuntimeError) as error:
+    except (OSError, ArithmeticError, RuntimeError) as error:
         log.warning("Deformable attention: portable, which is slower. No fused kernel: %s", error)
         return None
     log.info("Deformable attention: the fused %s kernel.", platform)

@@ -34,7 +34,7 @@ class Closest(NamedTuple):
     embeddings: Float[np.ndarray, "phrases d"]
     numbers: Int[np.ndarray, "phrases"]
 
-    def __call__(self, features: Float[np.ndarray, "points d"]) -> Int[np.ndarray, "points"]:
+    def __call__(self, features: Float[np.ndarray, "points d"], /) -> Int[np.ndarray, "points"]:
         if features.shape[1] != self.embeddings.shape[1]:
             raise InputError("These text embeddings are not those of the model's teacher.")
         best = self.numbers[np.argmax(features @ self.embeddings.T, axis=1)]

@@ -16,36 +16,36 @@ class Ranked(NamedTuple):
     ap: float
     chance_visible: float
     ap_visible: float
+    ap_projected: float  # On the points that we project into the images, as the authors' code does.
 
 
-def rank(
-    prediction: Prediction, queries: Sequence[retrieval.Query], *, own_visibility: bool
-) -> Iterator[Ranked]:
-    """With `own_visibility`, visible points come from the calibration, as in the authors' code."""
+def rank(prediction: Prediction, queries: Sequence[retrieval.Query]) -> Iterator[Ranked]:
     frame, points = prediction.frame, prediction.frame.points_in_ego()
     # Invalid returns keep their rows, which annotations count, and rank last.
     valid = ~np.isnan(points[:, 0])
     scores = np.full((len(points), len(queries)), -np.inf)
     answers = prediction.predictor.scorer.over(prediction.features_at(points[valid]))
     scores[valid] = answers.relevance([query.text for query in queries])
+    projected = language.pair(points, frame.image_from_ego, frame.image_sizes).point
 
     for query, score in zip(queries, scores.T, strict=True):
         relevant, visible = query.read(len(points))
-        if own_visibility:
-            visible = language.pair(points, frame.image_from_ego, frame.image_sizes).point
         if relevant[visible].any():
             yield Ranked(
                 query.text,
                 average_precision(relevant, score),
                 float(relevant[visible].mean()),
                 average_precision(relevant[visible], score[visible]),
+                float(np.nan_to_num(average_precision(relevant[projected], score[projected]))),
             )
 
 
 def means(ranked: Sequence[Ranked]) -> dict[str, float]:
     if not ranked:
         return {}
-    names = "retrieval_map", "retrieval_chance_visible", "retrieval_map_visible"
+    names = [
+        f"retrieval_{name}" for name in ("map", "chance_visible", "map_visible", "map_projected")
+    ]
     return dict(zip(names, np.mean([each[1:] for each in ranked], axis=0), strict=True))
 
 
