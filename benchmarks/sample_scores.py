@@ -16,6 +16,7 @@ from data_pipeline.dataset import Split
 from data_pipeline.frame import Frame
 from data_pipeline.targets import occupancy
 from pop3d_jax import pop3d
+from pop3d_jax.pop3d.protocols.raycast import Raycast
 
 
 def with_another_drives_images(split: Split) -> Split:
@@ -46,6 +47,14 @@ def best_fixed_grid_iou(train: Split, val: Split) -> float:
     return 100 * max(occupied[g].sum() / (observed[g].sum() + occupied[~g].sum()) for g in grids)
 
 
+def ray_score_of_the_sweep(val: Split) -> float:
+    """What `lidar_ray` gives the sweep itself, in the voxels of `cpu`."""
+    lifted = pop3d.load("teacher:cpu")
+    counts = [Raycast().count(lifted.predict(frame), classify=None) for frame in val]
+    totals = {name: sum(each[name] for each in counts) for name in counts[0]}
+    return 100 * Raycast.summarise(totals).geometry["lidar_ray"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
@@ -59,6 +68,7 @@ def main() -> None:
     swapped = pop3d.evaluate(model, with_another_drives_images(val), queries)
     print(f"Another drive's images. {swapped}\n")
     print(f"Best fixed grid: occupancy_iou {best_fixed_grid_iou(train, val):.1f}")
+    print(f"The voxelised sweep: lidar_ray {ray_score_of_the_sweep(val):.1f}")
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from pop3d_jax.pop3d import prompts as prompt_files
 from pop3d_jax.pop3d import protocols
 from pop3d_jax.pop3d.prediction import Predictor
 from pop3d_jax.pop3d.protocols import ranking
-from pop3d_jax.pop3d.protocols.protocol import Classifier, Counts
+from pop3d_jax.pop3d.protocols.protocol import Counts
 from pop3d_jax.pop3d.scores import Scores
 from pop3d_jax.pop3d.tally import Question, Tally, merge
 
@@ -73,9 +73,7 @@ def count(
 
     # All text is embedded here, so that a bad phrase fails early and the threads only read.
     prompts = prompts or rules.prompts
-    classify: Classifier = _no_classes
-    if prompts:
-        classify = prompt_files.classifier(model, prompts)
+    classify = prompt_files.classifier(model, prompts) if prompts else _no_classes
     if texts := [query.text for frame in frames for query in by_frame[frame.id]]:
         model.scorer.learn(texts)
 

@@ -1,9 +1,10 @@
 """Zero-shot classification: a feature takes the class of the closest phrase."""
 
+import dataclasses
 import logging
 import tomllib
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 import pydantic
@@ -15,6 +16,7 @@ from data_pipeline.errors import InputError
 from pop3d_jax.backbones import pretrained, torch_file
 from pop3d_jax.pop3d.closed_set import ClassScorer
 from pop3d_jax.pop3d.prediction import Predictor
+from pop3d_jax.pop3d.protocols.protocol import Classifier
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +30,8 @@ class Prompts(pydantic.BaseModel, extra="forbid"):
     classes: dict[str, Annotated[list[Annotated[str, Field(pattern=r"\S")]], Field(min_length=1)]]
 
 
-class Closest(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Closest:
     """A classifier. A feature of zeros stands for none, and is called free."""
 
     embeddings: Float[np.ndarray, "phrases d"]
@@ -41,7 +44,7 @@ class Closest(NamedTuple):
         return np.where(features.any(axis=1), best, classes.FREE)
 
 
-def classifier(model: Predictor, prompts: str | Path) -> Closest:
+def classifier(model: Predictor, prompts: str | Path) -> Classifier:
     """`prompts` is "paper", "plain", a TOML file like theirs, or the authors' embeddings."""
     if Path(prompts).suffix == ".pth":
         return read_embeddings(Path(prompts))
