@@ -142,7 +142,7 @@ def training(model: pop3d.Model, frame: Frame, wanted: Mapping[str, Any]) -> Ite
     recipe = pop3d.load_recipe("paper", overrides)
     network = dataclasses.replace(model.network, spec=recipe.model)
 
-    point = language.pair(frame.points_in_ego(), frame.image_from_ego, frame.image_sizes).point
+    point = language.pair(frame.points_in_ego(), frame.read_views()).point
     yield Difference("feature_rows", float(not np.array_equal(point, wanted["feature_rows"])), 0)
     rows = np.float32(noise("feature_targets", (len(point), published.FEATURES)))
     keyframe = keyframes.sensor_data(frame) | {"targets": {"point": point, "rows": rows}}

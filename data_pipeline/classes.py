@@ -86,5 +86,6 @@ def from_boxes(frame: Frame, outside: int) -> Int[np.ndarray, "points"]:
     points = frame.points_in_ego()
     labels = np.full(len(points), outside)
     for box in sorted(frame.read_boxes(), key=lambda box: -box.size.prod()):
-        labels[box.contains(points)] = NAMES.index(CATEGORIES.get(box.category, "others"))
+        name = CATEGORIES.get(box.category, box.category.lower().replace(" ", "_"))
+        labels[box.contains(points)] = NAMES.index(name) if name in NAMES[:FREE] else OTHERS
     return labels

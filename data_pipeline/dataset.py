@@ -37,7 +37,8 @@ class LeftOut:
 
     id: str
     scene: str
-    reason: str
+    reason: str  # Frames are counted by it.
+    detail: str = ""  # A sentence that names the file.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,15 +85,21 @@ class Split(Sequence[Frame]):
             text += f", {len(self.left_out)} more left out ({causes})"
         return text
 
+    def why_empty(self) -> str:
+        cure = f"{self.left_out[0].detail} See `pop3d check`." if self.left_out else "Add some."
+        return f"{self.summary()}. {cure}"
+
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """What a source found under `root`."""
+    """What a source found under `root`. `archives` names the download that holds each scene."""
 
     root: Path
+    kind: str
     frames: Split
     official_splits: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
     label_names: Mapping[int, str] = dataclasses.field(default_factory=dict)
+    archives: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def split(self, name: str | None = None) -> Split:
         """Selects frames; all of them without a name.
@@ -103,16 +110,22 @@ class Dataset:
         if name is None:
             return self.frames
         if not (split := self.select(name, self._members(name))):
-            raise InputError(f"The split '{name}' of {self.root} has {split.summary()}.")
+            raise InputError(f"The split '{name}' of {self.root} has {split.why_empty()}")
         return split
 
     def validation_split(self, val: str = "val", train: str = "train") -> Split:
-        """The split `val`. If there is none: what `train` leaves, or else every tenth scene."""
+        """The split `val`. If there is none: what `train` leaves, or else a tenth of the data."""
         if val != "val" or self._has(val):
             return self.split(val)
         if train != "train" or self._has(train):
             return self._rest(val, self.split(train))
-        scenes = sorted({frame.scene for frame in self.frames})
+        frames = self._outside(())
+        scenes = sorted({frame.scene for frame in frames})
+        if len(scenes) < 2:  # In one piece, since neighbouring frames look alike.
+            frames.sort(key=lambda frame: frame.timestamp_us)
+            last = frames[len(frames) * 9 // 10 :]
+            log.info("No splits and one scene: holding out its last %d frames.", len(last))
+            return self._by_id(val, last)
         held_out = scenes[9::10] or scenes[-1:]
         log.info("No splits: holding out every tenth scene (%s).", ", ".join(held_out))
         return self.select(val, set(held_out))
@@ -129,6 +142,11 @@ class Dataset:
             )
         return training, validation
 
+    def split_names(self) -> list[str]:
+        """The splits that have a list of their own, or an official frame here."""
+        listed = {path.stem for path in self.root.glob("splits/*.txt")}
+        return sorted(filter(self._has, {*listed, *self.official_splits}))
+
     def _list_file(self, name: str) -> Path:
         return self.root / "splits" / f"{name}.txt"
 
@@ -143,10 +161,10 @@ class Dataset:
             return set(self.official_splits[name])
         if files.path(name).is_file():
             return self._read_list(files.path(name))
-        known = {*self.official_splits, *(path.stem for path in self.root.glob("splits/*.txt"))}
+        known = self.split_names()
         raise InputError(
             f"{self.root} has no split '{name}'. Give the path of a list of scenes or frame ids"
-            + (f", or one of: {', '.join(sorted(known))}." if known else ".")
+            + (f", or one of: {', '.join(known)}." if known else ".")
         )
 
     def _read_list(self, path: Path) -> set[str]:
@@ -169,9 +187,18 @@ class Dataset:
             tuple(f for f in self.frames.left_out if f.id in members or f.scene in members),
         )
 
+    def _by_id(self, name: str, frames: Sequence[Frame]) -> Split:
+        """Unlike `select`, it cannot take an id for the name of a scene."""
+        ids = {frame.id for frame in frames}
+        return Split(name, tuple(frame for frame in self.frames if frame.id in ids))
+
+    def _outside(self, taken: Sequence[Frame]) -> list[Frame]:
+        """The frames that are neither `taken` nor kept for testing."""
+        ids = {frame.id for frame in (*taken, *(self.split("test") if self._has("test") else ()))}
+        return [frame for frame in self.frames if frame.id not in ids]
+
     def _rest(self, name: str, taken: Split) -> Split:
-        test = self.split("test") if self._has("test") else ()
-        rest = self.select(name, {f.id for f in self.frames} - {f.id for f in (*taken, *test)})
+        rest = self._by_id(name, self._outside(taken))
         if not rest:
             raise InputError(
                 f"Every frame of {self.root} is in '{taken.name}' or 'test', so none is left for "

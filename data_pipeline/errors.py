@@ -9,5 +9,8 @@ class InputError(ValueError):
     @classmethod
     def of(cls, opening: str, error: pydantic.ValidationError) -> "InputError":
         """Names every key that does not fit."""
-        faults = [(".".join(map(str, fault["loc"])), fault["msg"]) for fault in error.errors()]
+        faults = [
+            (".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, "))
+            for fault in error.errors()
+        ]
         return cls(f"{opening} {'; '.join(': '.join(filter(None, fault)) for fault in faults)}")

@@ -4,8 +4,10 @@ import contextlib
 import io
 import json
 import os
+import re
 import shutil
 import tempfile
+import urllib.parse
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
@@ -17,6 +19,7 @@ from data_pipeline.errors import InputError
 
 BUCKETS = ("gs://",)  # ArrayRecord reads no other.
 UNFINISHED = ".unfinished-"
+MAX_NAME_BYTES = 240  # File systems allow 255, and a suffix follows.
 
 # Orbax and TFDS bring a bucket client, which asks a cloud metadata server where it is running. Only
 # a path in a bucket, whose credentials may come from there, lifts this.
@@ -42,6 +45,35 @@ def in_bucket(name: str | os.PathLike) -> bool:
 
 def absolute(name: str | os.PathLike) -> Path:
     return path(name) if in_bucket(name) else Path(name).absolute()
+
+
+def cache_folder(name: str) -> Path:
+    """Where this package keeps what it can make again."""
+    home = os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()
+    return Path(os.environ.get("POP3D_CACHE") or Path(home, "pop3d")) / name
+
+
+def safe_name(text: str) -> str:
+    """A file name for a user's text. It cannot lead out of a folder, hide or pass for an option."""
+
+    def escape(match: re.Match[str]) -> str:
+        return {".": "%2E", "-": "%2D"}.get(match[0]) or urllib.parse.quote(match[0], safe="")
+
+    name = re.sub(r"^[.-]|[^\w .,+=@-]", escape, text[: MAX_NAME_BYTES + 1])
+    if len(name.encode()) > MAX_NAME_BYTES:
+        raise InputError(f"{text[:40]!r}... would name a file of over {MAX_NAME_BYTES} bytes.")
+    return name
+
+
+def stamp(source: Path) -> list[int]:
+    """Changes when a file is written or replaced. Empty if there is none."""
+    if not source.is_file():
+        return []
+    if in_bucket(source):
+        status = epath.Path(source).stat()
+        return [status.length, status.mtime]
+    local = source.stat()
+    return [local.st_size, local.st_mtime_ns, local.st_ctime_ns]
 
 
 @contextlib.contextmanager

@@ -2,36 +2,65 @@
 
 import dataclasses
 import hashlib
-import io
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int, Real, UInt8
+from jaxtyping import Bool, Float, Int, UInt8
 from PIL import Image
 
-from data_pipeline import geometry
+from data_pipeline import files, geometry, images, lens, point_files
 from data_pipeline.errors import InputError
 from data_pipeline.geometry import Transform, VoxelGrid
 
-Resampling: TypeAlias = Literal["bicubic", "bilinear", "area"]
+_GREY = "#7c7468"  # The mean of ImageNet, which networks take as no signal.
+_MASK_SHAPE = 64, 128
+
+
+class Views(NamedTuple):
+    """Where a frame's cameras look. Images span 0 to 1."""
+
+    image_from_ego: Float[np.ndarray, "cameras 3 4"]
+    image_sizes: Int[np.ndarray, "cameras 2"]
+    ignored: Bool[np.ndarray, "cameras rows cols"]  # Coarse cells: masked, or beyond the lens.
+
+    def usable(
+        self, camera: int, uv: Float[np.ndarray, "*points 2"]
+    ) -> Bool[np.ndarray, "*points"]:
+        """Which places of an image are not ignored. Those outside it count as its edge."""
+        cells = np.array(self.ignored.shape[:0:-1])
+        column, row = np.moveaxis(np.clip(uv * cells, 0, cells - 1).astype(int), -1, 0)
+        return ~self.ignored[camera, row, column]
+
+    def sees(self, camera: int, points: geometry.Points) -> Bool[np.ndarray, "*points"]:
+        """Which finite points of the vehicle frame are in a camera's view, hidden or not."""
+        projection = self.image_from_ego[camera]
+        inside = geometry.in_view(projection, points)
+        inside[inside] = self.usable(camera, geometry.project(projection, points[inside])[0])
+        return inside
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Camera:
     """One exposure of a pinhole camera.
 
-    `ego_from_camera` leads to the vehicle frame at the frame's own time, so it includes the
-    vehicle's motion between that time and the exposure.
+    Attributes:
+        ego_from_camera: To the vehicle frame at the frame's own time, so it includes the vehicle's
+            motion between that time and the exposure.
+        mask: An image of the file's size, bright where pixels are to be ignored.
+        view: For a file with lens distortion, how it is resampled. `size`, `intrinsics` and the
+            pose are then those of the result.
     """
 
     name: str
     image: Path
-    size: tuple[int, int]  # Height, width.
+    size: images.Size
     intrinsics: Float[np.ndarray, "3 3"]
     ego_from_camera: Transform
+    mask: Path | None = None
+    view: lens.View | None = None
 
     @property
     def pixel_from_ego(self) -> Float[np.ndarray, "3 4"]:
@@ -43,71 +72,66 @@ class Camera:
         height, width = self.size
         return np.diag([1 / width, 1 / height, 1]) @ self.pixel_from_ego
 
+    def check(self) -> None:
+        images.check(self.image, self._stored_size)
+
     def read(self) -> Image.Image:
-        try:
-            image = decode_image(self.image.read_bytes())
-        except OSError as error:
-            raise InputError(f"Cannot read the image {self.image}: {error}") from error
-        if (image.height, image.width) != self.size:
-            raise InputError(
-                f"{self.image} is {image.width}×{image.height}, but its calibration is for "
-                f"{self.size[1]}×{self.size[0]}. Restore the original image."
-            )
-        return image
+        """Without distortion, and grey where it is ignored."""
+        image = images.read(self.image, self._stored_size)
+        if self.mask:
+            image.paste(_GREY, mask=self._read_mask())
+        return self.view.resample(image, _GREY) if self.view else image
 
     def read_encoded(self) -> bytes:
-        """The file's bytes, once they are known to decode."""
-        self.read()
-        return self.image.read_bytes()
+        """What `read` gives, as a file's bytes: the original ones, if nothing was changed."""
+        image = self.read()
+        return images.encode_image(image) if self.mask or self.view else self.image.read_bytes()
 
+    def read_ignored(self) -> Bool[np.ndarray, "rows cols"]:
+        """The cells of which a quarter or more is ignored."""
+        if not (self.mask or self.view):
+            return np.zeros(_MASK_SHAPE, bool)
+        mask = self.view.resample(self._read_mask(), "white") if self.view else self._read_mask()
+        return np.asarray(mask.resize(_MASK_SHAPE[::-1], Image.Resampling.BOX)) >= 64
 
-def decode_image(encoded: bytes) -> Image.Image:
-    image = Image.open(io.BytesIO(encoded))
-    image.load()
-    return image if image.mode == "RGB" else image.convert("RGB")  # Converting always copies.
+    def _read_mask(self) -> Image.Image:
+        if not self.mask:
+            return Image.new("L", self._stored_size[::-1])
+        # People write masks with 1 or with 255, and JPEG blurs them.
+        values = np.asarray(images.read(self.mask, self._stored_size).convert("L"))
+        return Image.fromarray(np.uint8(255) * (values > values.max() // 2))
 
-
-def resize_images(
-    images: Iterable[Image.Image], size: tuple[int, int], method: Resampling = "bicubic"
-) -> Real[np.ndarray, "n h w 3"]:
-    """Stacks images at one height and width, as uint8. Averages of areas stay unrounded."""
-
-    def resize(image: Image.Image) -> Real[np.ndarray, "h w 3"]:
-        if image.size == size[::-1]:
-            return np.asarray(image)
-        if method != "area":
-            return np.asarray(image.resize(size[::-1], Image.Resampling[method.upper()]))
-        bands = (
-            band.convert("F").resize(size[::-1], Image.Resampling.BOX) for band in image.split()
-        )
-        return np.dstack([np.asarray(band) for band in bands])
-
-    return np.stack([resize(image) for image in images])
+    @property
+    def _stored_size(self) -> images.Size:
+        return self.view.lens.size if self.view else self.size
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Lidar:
-    """One sweep: a headerless file of `columns` float32 values a point, x, y and z first.
+    """One sweep. Without `points`, it only says where the sensor is.
 
-    `track` is where the sensor was in the world at every keyframe of the scene, in time order.
+    Attributes:
+        columns: The float32 values for each point of a .bin file.
+        track: Where the sensor was in the world at every keyframe of the scene, in time order.
     """
 
-    points: Path
+    points: Path | None
     ego_from_lidar: Transform
     columns: int = 5
     labels: Path | None = None
     track: Float[np.ndarray, "keyframes 3"] | None = None
 
+    def require_points(self) -> Path:
+        if self.points is None:
+            raise InputError("This step needs LiDAR points, and a frame names no file of them.")
+        return self.points
+
+    def check(self) -> None:
+        point_files.check(self.require_points(), self.columns)
+
     def read(self) -> Float[np.ndarray, "points 3"]:
         """Points in the LiDAR frame, in file order. Invalid returns stay, as NaN."""
-        raw = self.points.read_bytes()
-        if not raw or len(raw) % (4 * self.columns):
-            raise InputError(
-                f"{self.points} is truncated: {len(raw)} bytes are not a whole number of points "
-                f"with {self.columns} float32 values each. Restore the file."
-            )
-        points = np.frombuffer(raw, "<f4").reshape(-1, self.columns)[:, :3].astype(np.float64)
-        return np.where(np.isfinite(points).all(axis=1, keepdims=True), points, np.nan)
+        return point_files.read(self.require_points(), self.columns)
 
     def require_labels(self) -> Path:
         if self.labels is None:
@@ -119,7 +143,10 @@ class Lidar:
 
     def read_labels(self) -> UInt8[np.ndarray, "points"]:
         """The dataset's class index of each point."""
-        labels = np.frombuffer(self.require_labels().read_bytes(), np.uint8)
+        if (path := self.require_labels()).suffix == ".npy":
+            labels = files.read_array(path).ravel()
+        else:
+            labels = np.frombuffer(path.read_bytes(), np.uint8)
         if len(labels) != (count := len(self.read())):
             raise InputError(f"{self.labels} holds {len(labels)} labels for {count} points.")
         return labels
@@ -140,30 +167,34 @@ class Box:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Frame:
-    """The images, calibration and, if there is one, the LiDAR sweep of one moment."""
+    """The images, calibration and, if there is one, the LiDAR sweep of one moment.
+
+    Frames of one scene share a world, unless `world_from_ego` is unknown.
+    """
 
     id: str
-    cameras: tuple[Camera, ...]
+    cameras: Sequence[Camera]
     lidar: Lidar | None = None
     scene: str = ""
     timestamp_us: int = 0
-    world_from_ego: Transform = dataclasses.field(default_factory=lambda: np.eye(4))
+    world_from_ego: Transform | None = None
     read_boxes: Callable[[], list[Box]] = list
 
     @property
     def image_from_ego(self) -> Float[np.ndarray, "cameras 3 4"]:
         return np.array([camera.image_from_ego for camera in self.cameras])
 
-    @property
-    def image_sizes(self) -> Int[np.ndarray, "cameras 2"]:
-        return np.array([camera.size for camera in self.cameras], np.int32)
+    def read_views(self) -> Views:
+        sizes = np.array([camera.size for camera in self.cameras], np.int32)
+        ignored = np.array([camera.read_ignored() for camera in self.cameras])
+        return Views(self.image_from_ego, sizes, ignored)
 
     def read_images(self) -> list[Image.Image]:
         return [camera.read() for camera in self.cameras]
 
     def require_lidar(self) -> Lidar:
         if self.lidar is None:
-            raise InputError(f"Frame {self.id} has no LiDAR, which this step needs.")
+            raise InputError(f"Frame {self.id} has no `lidar`, which this step needs.")
         return self.lidar
 
     def ego_from_grid(self, grid: VoxelGrid) -> Transform:
@@ -174,17 +205,22 @@ class Frame:
         lidar = self.require_lidar()
         return geometry.transform(lidar.ego_from_lidar, lidar.read())
 
-    def fingerprint(self, *more_files: Path) -> str:
+    def fingerprint(self, *more_files: Path, lidar: bool = True) -> str:
         """Changes with the calibration or the sensor files, but not when the data is moved.
 
         A file enters by its size and its last 4 KiB: reading all of nuScenes would take hours.
         """
-        lidar = self.require_lidar()
-        digest = hashlib.sha256(self.id.encode())
-        for matrix in (lidar.ego_from_lidar, *(camera.pixel_from_ego for camera in self.cameras)):
+        lenses = [camera.view.lens for camera in self.cameras if camera.view]
+        digest = hashlib.sha256((self.id + "".join(map(repr, lenses))).encode())
+        matrices = [camera.pixel_from_ego for camera in self.cameras]
+        paths = [path for camera in self.cameras for path in (camera.image, camera.mask) if path]
+        if lidar:
+            matrices.insert(0, self.require_lidar().ego_from_lidar)
+            paths.insert(0, self.require_lidar().require_points())
+        for matrix in matrices:
             # Rounded, because the last bits differ between machines. Adding 0 turns -0 into 0.
             digest.update((matrix.round(4) + 0.0).tobytes())
-        for path in (lidar.points, *(camera.image for camera in self.cameras), *more_files):
+        for path in (*paths, *more_files):
             with path.open("rb") as file:
                 file.seek(0, os.SEEK_END)
                 file.seek(max((size := file.tell()) - 4096, 0))

@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
+from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from data_pipeline.errors import InputError
@@ -20,11 +21,11 @@ Points: TypeAlias = Float[np.ndarray, "*points 3"]
 MIN_DEPTH = 1e-5  # Metres. Anything nearer counts as behind the camera.
 
 
-def pose(quaternion_wxyz: Sequence[float], translation: Sequence[float]) -> Transform:
-    """The rigid transform that rotates, then translates."""
-    matrix = np.eye(4)
-    matrix[:3, :3] = Rotation.from_quat(quaternion_wxyz, scalar_first=True).as_matrix()
-    matrix[:3, 3] = translation
+def pose(quaternion_wxyz: ArrayLike, translation: ArrayLike) -> Float[np.ndarray, "*poses 4 4"]:
+    """The rigid transforms that rotate, then translate."""
+    rotation = Rotation.from_quat(quaternion_wxyz, scalar_first=True).as_matrix()
+    matrix = np.tile(np.eye(4), (*rotation.shape[:-2], 1, 1))
+    matrix[..., :3, :3], matrix[..., :3, 3] = rotation, translation
     return matrix
 
 

@@ -33,6 +33,7 @@ class KeyframeBuilder(records.Builder[Frame]):
                 "images": tfds.features.Tensor(shape=(None,), dtype=np.str_),
                 "image_sizes": tensor(np.int32, None, 2),
                 "image_from_ego": tensor(np.float64, None, 3, 4),
+                "ignored": tensor(np.bool_, None, None, None),
                 "targets": targets.features,
             }
         )
@@ -47,15 +48,14 @@ class KeyframeBuilder(records.Builder[Frame]):
 
 def sensor_data(frame: Frame) -> Example:
     """A keyframe without its targets."""
-    lidar = frame.require_lidar()
+    lidar, pose = frame.require_lidar(), frame.world_from_ego
     return {
         "id": frame.id,
         "scene": frame.scene,
         "timestamp_us": frame.timestamp_us,
-        "world_from_ego": frame.world_from_ego,
+        "world_from_ego": np.full((4, 4), np.nan) if pose is None else pose,
         "ego_from_lidar": lidar.ego_from_lidar,
         "points": lidar.read().astype(np.float32),
         "images": [camera.read_encoded() for camera in frame.cameras],
-        "image_sizes": frame.image_sizes,
-        "image_from_ego": frame.image_from_ego,
+        **frame.read_views()._asdict(),
     }

@@ -83,7 +83,7 @@ def write_from_boxes(path: Path, split: Split, categories: Mapping[str, str]) ->
     rows = []
     for number, frame in enumerate(split):
         points, boxes = frame.points_in_ego(), frame.read_boxes()
-        visible = np.unique(language.pair(points, frame.image_from_ego, frame.image_sizes).point)
+        visible = np.unique(language.pair(points, frame.read_views()).point)
         matching = f"matching_points/{path.stem}-{number}.npy"
         _save(path.parent / matching, visible)
         for index, (text, category) in enumerate(categories.items()):

@@ -1,6 +1,7 @@
 """Several processes that run one command. With only one, nothing here communicates."""
 
 import json
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -52,6 +53,13 @@ def gather(value: Any) -> list[Any]:
     text = json.dumps(value).encode()
     padded = np.frombuffer(text.ljust(int(maximum(len(text)))), np.uint8)
     return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
+
+
+def share(work: Callable[[Any], list[Any]], items: Sequence[Any]) -> list[Any]:
+    """A JSON value for each item, in order. Each host gives only its part of them to `work`."""
+    number, total = own_part()
+    by_host = gather(work(items[number::total]))
+    return [by_host[index % total][index // total] for index in range(len(items))]
 
 
 def spread(array: np.ndarray, sharding: jax.sharding.Sharding) -> jax.Array:

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from data_pipeline.frame import resize_images
+from data_pipeline.images import resize_images
 from data_pipeline.sources import open_dataset, street
 from data_pipeline.targets import language
 from pop3d_jax.backbones import backbone, torch_file

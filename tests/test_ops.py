@@ -64,7 +64,7 @@ def test_reading_images_agrees_with_the_hosts_pairing(frame):
     maps, points = normal(0, 6, 4, 8, 3), frame.points_in_ego()[::50]
     read = jax.jit(projection.read_images)(maps, frame.image_from_ego, points)
     views = np.sum([geometry.in_view(each, points) for each in frame.image_from_ego], axis=0)
-    pairs = language.pair(points, frame.image_from_ego, frame.image_sizes)
+    pairs = language.pair(points, frame.read_views())
     pairs = pairs.take(np.flatnonzero(views[pairs.point] == 1))
     np.testing.assert_allclose(read[pairs.point], language.read_maps(maps, pairs), atol=1e-4)
     assert (views == 0).any() and not read[views == 0].any()

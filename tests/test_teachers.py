@@ -116,6 +116,6 @@ def test_a_weight_file_cannot_run_code(tmp_path, zipped):
             archive.writestr("archive/data.pkl", pickle.dumps(Toucher()))
     else:
         path.write_bytes(pickle.dumps(Toucher()))
-    with pytest.raises(InputError, match="only tensors are read"):
+    with pytest.raises(InputError, match="only data is read"):
         Checkpoint.find(str(tmp_path)).tensors()
     assert not marker.exists()

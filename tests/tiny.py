@@ -9,6 +9,8 @@ import numpy as np
 import safetensors.numpy
 import tokenizers
 
+from pop3d_jax import cli
+
 WIDTH, PATCH, TEXT_LENGTH = 16, 8, 48
 
 
@@ -124,3 +126,7 @@ class ColourTeacher:
             raise KeyboardInterrupt
         self.images += len(images)
         return np.array(images, np.float32) / 255
+
+
+def succeeds(*words):
+    assert cli.main([str(word) for word in words]) == 0

@@ -5,13 +5,10 @@ so its peak memory is its own. Without --data, frames are generated. Weights are
 """
 
 import argparse
-import multiprocessing
 import sys
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks.speed import attention, host, measure, network
+from benchmarks.speed import archive, attention, host, measure, network
 
 CASES = {
     "attention": attention.compare,
@@ -20,12 +17,9 @@ CASES = {
     "loader": host.loader,
     "query": host.query,
     "frames": host.frames,
+    "tables": archive.tables,
+    "search": archive.search,
 }
-
-
-def in_new_process(function: Callable, *arguments: object) -> object:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
 
 
 def main() -> None:
@@ -38,12 +32,12 @@ def main() -> None:
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"there is no case {min(unknown)}")
 
-    limits = in_new_process(measure.limits, options.tiny)
+    limits = measure.in_new_process(measure.limits, options.tiny)
     print(limits, flush=True)
     setting = measure.Setting(limits, options.data, options.torch, options.tiny)
     for name in options.cases or CASES:
         print(f"\n== {name}", flush=True)
-        in_new_process(measure.run, CASES[name], setting)
+        measure.in_new_process(measure.run, CASES[name], setting)
 
 
 if __name__ == "__main__":

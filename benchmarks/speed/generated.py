@@ -69,6 +69,6 @@ def targets(frame: Frame, form: str) -> dict[str, np.ndarray]:
     if form == "maps":
         maps = rng.standard_normal((len(frame.cameras), 28, 56, 768), np.float32)
         return vars(language.CompressedMaps.of(maps, 64))
-    point = language.pair(frame.points_in_ego(), frame.image_from_ego, frame.image_sizes).point
+    point = language.pair(frame.points_in_ego(), frame.read_views()).point
     rows = rng.standard_normal((len(point), 512), np.float32)
     return {"point": point.astype(np.int32), "rows": rows.astype(np.float16)}

@@ -1,10 +1,12 @@
 """Clocks, memory gauges, a FLOP counter, and the limits of the hardware."""
 
 import logging
-import resource
+import multiprocessing
+import re
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +32,11 @@ class Setting(NamedTuple):
     data: Path | None
     torch_python: str
     tiny: bool
+
+
+def in_new_process(function: Callable, *arguments: object) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def run(case: Callable[[Setting], None], setting: Setting) -> None:
@@ -58,7 +65,8 @@ def seconds(function: Callable[[], Any], budget: float = 4.0) -> float:
 
 def peak_memory() -> str:
     """The device's, or on a CPU the whole process's, compilation included."""
-    host = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # Unlike getrusage, this does not start from the peak of the parent process.
+    host = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
     stats = jax.local_devices()[0].memory_stats() or {}
     return f"{stats.get('peak_bytes_in_use', host) / 1e9:.2f} GB"
 

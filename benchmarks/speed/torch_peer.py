@@ -5,7 +5,7 @@ to FOLDER/results.npz, and prints its times as JSON.
 """
 
 import json
-import resource
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -56,7 +56,7 @@ def main(folder: Path, device: str) -> None:
         return time.perf_counter() - start
 
     def peak() -> int:
-        host = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        host = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
         return torch.cuda.max_memory_allocated() if device == "cuda" else host
 
     before = peak()

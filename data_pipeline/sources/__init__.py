@@ -3,10 +3,11 @@
 import logging
 from pathlib import Path
 
-from data_pipeline import files
+from data_pipeline import damage, files
 from data_pipeline.dataset import Dataset
 from data_pipeline.errors import InputError
-from data_pipeline.sources import frame_list, nuscenes
+from data_pipeline.sources import frame_list, kitti
+from data_pipeline.sources.nuscenes import infos, release
 
 log = logging.getLogger(__name__)
 
@@ -17,17 +18,34 @@ def open_dataset(path: str | Path, *, need_lidar: bool = True) -> Dataset:
     Frames with missing files are left out and counted. With `need_lidar=False`, as for
     prediction, a frame needs only its images.
     """
-    root = files.absolute(path)
-    if (root / frame_list.LISTING).is_file():
-        dataset = frame_list.read(root, need_lidar=need_lidar)
-    elif nuscenes.table_folders(root):
-        dataset = nuscenes.read(root, need_lidar=need_lidar)
-    else:
-        raise InputError(
-            f"Found no dataset at {root}. A nuScenes folder holds samples/ beside its tables, "
-            f"such as v1.0-mini/sample.json. Any other needs a {frame_list.LISTING}."
-        )
-    if not dataset.frames:
-        raise InputError(f"{root} has {dataset.frames.summary()}. Unpack its sensor files into it.")
-    log.info("%s: %s.", root, dataset.frames.summary())
+    dataset = read(path, need_lidar=need_lidar)
+    frames = dataset.frames
+    damaged = [frame for frame in frames.left_out if frame.reason == damage.REASON]
+    damage.tolerate(damaged, among=len(frames) + len(damaged))
+    if not frames:
+        raise InputError(f"{dataset.root} has {frames.why_empty()}")
+    log.info("%s: %s.", dataset.root, frames.summary())
     return dataset
+
+
+def read(path: str | Path, *, need_lidar: bool) -> Dataset:
+    """Whatever is there, however little of it can be used."""
+    root = files.absolute(path)
+    listing = root if root.suffix == ".jsonl" else root / frame_list.LISTING
+    if listing.is_file():
+        return frame_list.read(listing, need_lidar=need_lidar)
+    if release.table_folders(root):
+        return release.read(root, need_lidar=need_lidar)
+    if kitti.folders(root):
+        return kitti.read(root, need_lidar=need_lidar)
+    if pickles := [root] if root.suffix == ".pkl" and root.is_file() else infos.find(root):
+        return infos.read(pickles, need_lidar=need_lidar)
+    if (root / "samples").is_dir():
+        raise InputError(
+            f"{root} has the sensor files of nuScenes, but not its tables. Unpack "
+            "v1.0-trainval_meta.tgz, v1.0-test_meta.tgz or v1.0-mini.tgz into it."
+        )
+    raise InputError(
+        f"Found no dataset at {root}. nuScenes has v1.0-*/sample.json or *infos*.pkl, and KITTI "
+        f"has training/{kitti.CAMERA} or sequences/. Any other needs a {frame_list.LISTING}."
+    )

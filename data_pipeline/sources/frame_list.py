@@ -1,115 +1,208 @@
-"""A rig of pinhole cameras, described by `frames.jsonl`. docs/data.md has the format."""
+"""Any rig, described by `frames.jsonl`. docs/data.md has the format."""
 
+import dataclasses
+import functools
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import pydantic
-from PIL import Image
-from pydantic import AfterValidator, Field, FiniteFloat
+from pydantic import AfterValidator, Field, FiniteFloat, PositiveInt
 
-from data_pipeline import files
+from data_pipeline import calibration, damage, files, images, lens, point_files
+from data_pipeline.calibration import Intrinsics, Pose, Vector
 from data_pipeline.dataset import Dataset, LeftOut, Split
 from data_pipeline.errors import InputError
-from data_pipeline.frame import Camera, Frame, Lidar
+from data_pipeline.frame import Box, Camera, Frame, Lidar
 from data_pipeline.sources import nuscenes
 
 LISTING = "frames.jsonl"
+MAX_CAMERAS = 32
 
 
-def _rigid(rows: list[list[float]]) -> list[list[float]]:
-    if [len(row) for row in rows] != [4] * 4 or rows[3] != [0, 0, 0, 1]:
-        raise ValueError("must be 4×4, with a last row of 0, 0, 0, 1")
-    rotation = np.array(rows)[:3, :3]
-    if not np.allclose(rotation @ rotation.T, np.eye(3), atol=1e-2) or np.linalg.det(rotation) < 0:
-        raise ValueError("must hold a rotation")
-    return rows
+def _can_name_a_file(text: str) -> str:
+    files.safe_name(text)
+    return text
 
 
-def _pinhole(rows: list[list[float]]) -> list[list[float]]:
-    if [len(row) for row in rows] != [3] * 3 or rows[2] != [0, 0, 1]:
-        raise ValueError("must be 3×3, with a last row of 0, 0, 1")
-    return rows
+_Name = Annotated[str, Field(min_length=1), AfterValidator(_can_name_a_file)]
+_File = Annotated[
+    str, Field(pattern=r"^[^\x00]+$"), AfterValidator(lambda path: path.replace("\\", "/"))
+]
 
 
-_Pose = Annotated[list[list[FiniteFloat]], AfterValidator(_rigid)]
+class _Entry(pydantic.BaseModel, extra="forbid", coerce_numbers_to_str=True):
+    pass
 
 
-class _Camera(pydantic.BaseModel, extra="forbid"):
-    name: str
-    image: Path
-    intrinsics: Annotated[list[list[FiniteFloat]], AfterValidator(_pinhole)]
-    ego_from_camera: _Pose
-
-
-class _Lidar(pydantic.BaseModel, extra="forbid"):
-    points: Annotated[str, Field(pattern=r"\.bin$")]
-    ego_from_lidar: _Pose
-    columns: Annotated[int, Field(ge=3)] | None = None
-    labels: Path | None = None
+class _Camera(_Entry):
+    name: _Name
+    image: _File
+    intrinsics: Intrinsics
+    ego_from_camera: Pose
+    model: Literal["pinhole", "fisheye"] = "pinhole"
+    distortion: tuple[FiniteFloat, ...] = ()
+    mask: _File | None = None
+    world_from_ego: Pose | None = None
+    width: PositiveInt | None = None
+    height: PositiveInt | None = None
 
     @pydantic.model_validator(mode="after")
-    def _columns_are_known(self) -> "_Lidar":
-        if not (self.columns or self.points.endswith(".pcd.bin")):
+    def _fields_agree(self) -> Self:
+        counts = lens.COEFFICIENTS[self.model]
+        if len(self.distortion) not in counts and any(self.distortion):
+            raise ValueError(
+                f"`distortion` takes {counts} numbers for a {self.model}, as in OpenCV"
+            )
+        if (self.width is None) != (self.height is None):
+            raise ValueError("`width` and `height` go together")
+        return self
+
+
+class _Lidar(_Entry):
+    points: _File | None = None
+    ego_from_lidar: Pose
+    columns: Annotated[int, Field(ge=3)] | None = None
+    labels: _File | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _format_is_known(self) -> Self:
+        name = (self.points or ".npy").lower()
+        if not name.endswith(point_files.SUFFIXES):
+            raise ValueError(f"`points` must end in one of {', '.join(point_files.SUFFIXES)}")
+        if name.endswith(".bin") and not (self.columns or name.endswith(".pcd.bin")):
             raise ValueError("needs `columns`, the number of float32 values for each point")
         return self
 
 
-class _Line(pydantic.BaseModel, extra="forbid"):
-    id: Annotated[str, Field(min_length=1)]
-    cameras: Annotated[list[_Camera], Field(min_length=1)]
+class _Box(_Entry):
+    category: str
+    ego_from_box: Pose
+    size: Vector
+
+
+class _Line(_Entry):
+    id: _Name
+    cameras: Annotated[list[_Camera], Field(min_length=1, max_length=MAX_CAMERAS)]
     lidar: _Lidar | None = None
     scene: str = ""
-    timestamp_us: int = 0
-    world_from_ego: _Pose = np.eye(4).tolist()
+    timestamp_us: Annotated[int, Field(ge=-(2**63), lt=2**63)] = 0
+    world_from_ego: Pose | None = None
+    boxes: list[_Box] = []
+
+    @pydantic.model_validator(mode="after")
+    def _cameras_agree(self) -> Self:
+        if len({camera.name for camera in self.cameras}) < len(self.cameras):
+            raise ValueError("each camera needs a `name` of its own")
+        if self.world_from_ego is None and any(c.world_from_ego is not None for c in self.cameras):
+            raise ValueError("a camera has `world_from_ego`, so the frame needs one too")
+        return self
 
 
-def read(root: Path, *, need_lidar: bool = True) -> Dataset:
-    found: dict[str, Frame | LeftOut] = {}
-    lines = files.read_text(root / LISTING).split("\n")
-    for number, text in enumerate(lines, start=1):
+def read(listing: Path, *, need_lidar: bool = True) -> Dataset:
+    root, found = listing.parent, []
+    numbers: dict[str, int] = {}
+    mask_size = functools.cache(images.read_size)
+    for number, text in enumerate(files.read_text(listing).split("\n"), start=1):
         if not text.strip():
             continue
+        place = f"{listing}, line {number}."
         try:
             line = _Line.model_validate_json(text)
+            found.append(_frame(root, line, need_lidar, mask_size))
         except pydantic.ValidationError as error:
-            raise InputError.of(f"{root / LISTING}, line {number}.", error) from error
-        if line.id in found:
-            raise InputError(f"{root / LISTING}, line {number}: the id {line.id!r} is repeated.")
-        found[line.id] = _frame(root, line, need_lidar)
-    return Dataset(root, Split.of("all", found.values()))
+            raise InputError.of(place, error) from error
+        except InputError as error:
+            raise InputError(f"{place} {error}") from error
+        if (first := numbers.setdefault(line.id, number)) != number:
+            raise InputError(
+                f"{place} The id {line.id!r} is repeated from line {first}. Ids must differ."
+            )
+    return Dataset(root, "a frame list", Split.of("all", found))
 
 
-def _frame(root: Path, line: _Line, need_lidar: bool) -> Frame | LeftOut:
-    absent = [camera.name for camera in line.cameras if not (root / camera.image).is_file()]
-    if need_lidar and not (line.lidar and (root / line.lidar.points).is_file()):
-        absent.append("the LiDAR")
-    if absent:
-        return LeftOut(line.id, line.scene, f"no file for {', '.join(absent)}")
+def _frame(
+    root: Path, line: _Line, need_lidar: bool, mask_size: Callable[[Path], images.Size]
+) -> Frame | LeftOut:
+    wanted: dict[str, str | None] = {camera.name: camera.image for camera in line.cameras}
+    if need_lidar:
+        wanted["the LiDAR"] = line.lidar.points if line.lidar else None
+    if absent := [name for name, file in wanted.items() if not (file and (root / file).is_file())]:
+        file = wanted[absent[0]]
+        detail = f"{root / file} does not exist." if file else f"{line.id} has no lidar.points."
+        return LeftOut(line.id, line.scene, f"no file for {', '.join(absent)}", detail)
+    try:
+        sizes = {entry.name: images.read_size(root / entry.image) for entry in line.cameras}
+    except InputError as error:
+        return LeftOut(line.id, line.scene, damage.REASON, str(error))
 
-    cameras = [_camera(root, camera) for camera in line.cameras]
-    if {camera.name for camera in cameras} == set(nuscenes.CAMERAS):
-        cameras.sort(key=lambda camera: nuscenes.CAMERAS.index(camera.name))
+    # The order of the list must not matter, even to a model that tells its cameras apart.
+    known = {name: index for index, name in enumerate(nuscenes.CAMERAS)}
+    cameras = []
+    for entry in sorted(line.cameras, key=lambda c: (known.get(c.name, len(known)), c.name)):
+        size = sizes[entry.name]
+        _check_size(root, entry, size)
+        if entry.mask and mask_size(root / entry.mask) != size:
+            raise InputError(f"The mask {root / entry.mask} must have the size of its image.")
+        cameras += _cameras(root, line, entry, size)
+    boxes = [Box(box.category, box.ego_from_box, box.size) for box in line.boxes]
     return Frame(
         id=line.id,
         cameras=tuple(cameras),
         lidar=_lidar(root, line.lidar) if line.lidar else None,
         scene=line.scene,
         timestamp_us=line.timestamp_us,
-        world_from_ego=np.array(line.world_from_ego),
+        world_from_ego=line.world_from_ego,
+        read_boxes=boxes.copy,
     )
 
 
-def _camera(root: Path, entry: _Camera) -> Camera:
-    try:
-        with (root / entry.image).open("rb") as file:
-            size = Image.open(file).size[::-1]  # Reads only the header.
-    except OSError as error:
-        raise InputError(f"Cannot read the image {root / entry.image}: {error}") from error
-    matrices = np.array(entry.intrinsics), np.array(entry.ego_from_camera)
-    return Camera(entry.name, root / entry.image, size, *matrices)
+def _check_size(root: Path, entry: _Camera, size: images.Size) -> None:
+    opening = f"The intrinsics of {entry.name!r}"
+    if entry.width is None:
+        try:
+            calibration.check_fit(entry.intrinsics, size)
+        except ValueError as error:
+            raise InputError(
+                f"{opening} {error}. If it really is cropped so, give its `width` and `height`."
+            ) from error
+    elif (entry.height, entry.width) != size:
+        raise InputError(
+            f"{opening} are for {entry.width}×{entry.height}, but {root / entry.image} is "
+            f"{size[1]}×{size[0]}. If it was resized, scale fx, fy, cx and cy with it."
+        )
+
+
+def _cameras(root: Path, line: _Line, entry: _Camera, size: images.Size) -> list[Camera]:
+    ego_from_camera = entry.ego_from_camera
+    if entry.world_from_ego is not None and line.world_from_ego is not None:
+        now_from_exposure = np.linalg.inv(line.world_from_ego) @ entry.world_from_ego
+        ego_from_camera = now_from_exposure @ ego_from_camera
+    mask = root / entry.mask if entry.mask else None
+    camera = Camera(entry.name, root / entry.image, size, entry.intrinsics, ego_from_camera, mask)
+    if entry.model == "pinhole" and not any(entry.distortion):
+        return [camera]
+    matrix = tuple(map(tuple, entry.intrinsics.tolist()))
+    views = lens.views(lens.Lens(entry.model, matrix, entry.distortion, size))
+    if not all(min(view.size) >= min(size) / 8 for view in views):
+        raise InputError(
+            f"The distortion of {entry.name!r} leaves almost nothing of its image. Check its "
+            "`model`, and that the numbers are in OpenCV's order."
+        )
+    return [
+        dataclasses.replace(
+            camera,
+            name=f"{entry.name}.{number}" if len(views) > 1 else entry.name,
+            size=view.size,
+            intrinsics=view.intrinsics,
+            ego_from_camera=ego_from_camera @ view.lens_from_view,
+            view=view,
+        )
+        for number, view in enumerate(views, start=1)
+    ]
 
 
 def _lidar(root: Path, entry: _Lidar) -> Lidar:
-    labels = root / entry.labels if entry.labels else None
-    return Lidar(root / entry.points, np.array(entry.ego_from_lidar), entry.columns or 5, labels)
+    points, labels = (root / name if name else None for name in (entry.points, entry.labels))
+    return Lidar(points, entry.ego_from_lidar, entry.columns or 5, labels)

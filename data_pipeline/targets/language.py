@@ -10,6 +10,7 @@ from jaxtyping import Float, Int, Int8
 from PIL import Image
 
 from data_pipeline import geometry
+from data_pipeline.frame import Views
 
 MAX_BYTES_PER_KEYFRAME = 1_000_000
 
@@ -41,17 +42,14 @@ class Pairs(NamedTuple):
         return Pairs(self.point[rows], self.camera[rows], self.uv[rows])
 
 
-def pair(
-    points: Float[np.ndarray, "points 3"],
-    image_from_points: Float[np.ndarray, "cameras 3 4"],
-    image_sizes: Int[np.ndarray, "cameras 2"],
-) -> Pairs:
+def pair(points_in_ego: Float[np.ndarray, "points 3"], views: Views) -> Pairs:
     """Finds the points in each image. Those within a metre belong to the vehicle itself."""
     found = []
-    for camera, (projection, size) in enumerate(zip(image_from_points, image_sizes, strict=True)):
-        uv, depth = geometry.project(projection, points)
+    for camera, (projection, size, _) in enumerate(zip(*views, strict=True)):
+        uv, depth = geometry.project(projection, points_in_ego)
         last_pixel = 1 - 1 / size[::-1]
         (point,) = np.nonzero((depth > 1) & np.all((uv > 0) & (uv < last_pixel), axis=1))
+        point = point[views.usable(camera, uv[point])]
         found.append((point, np.full(len(point), camera), uv[point]))
     return Pairs(*(np.concatenate(column) for column in zip(*found, strict=True)))
 
@@ -120,6 +118,12 @@ class CompressedMaps:
         codes = np.round(127 * coefficients / reach).astype(np.int8)
         basis = (components * reach).T.astype(np.float16)
         return cls(codes.reshape(*maps.shape[:-1], rank), basis, mean)
+
+    def products(self, vectors: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n cells"]:
+        """The dot product of each vector with each cell's feature, without unpacking those."""
+        codes = self.codes.reshape(-1, len(self.basis)).astype(np.float32)
+        along = vectors @ self.basis.astype(np.float32).T / 127
+        return along @ codes.T + (vectors @ self.mean)[:, None]
 
     def read(self, pairs: Pairs) -> Float[np.ndarray, "pairs d"]:
         return read_maps(self.codes, pairs) @ (self.basis.astype(np.float32) / 127) + self.mean

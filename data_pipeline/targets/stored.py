@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 from data_pipeline import classes, files, geometry
 from data_pipeline.errors import InputError
-from data_pipeline.frame import Frame
+from data_pipeline.frame import Frame, Views
 from data_pipeline.records import Example, tensor
 from data_pipeline.targets import language
 
@@ -74,8 +74,8 @@ class FromTeacher:
     def _store(self, frame: Frame, maps: Float[np.ndarray, "cameras rows cols d"]) -> Example:
         if self._storage.form == "maps":
             return vars(language.CompressedMaps.of(maps, self._storage.rank))
-        pairs = language.pair(frame.points_in_ego(), frame.image_from_ego, frame.image_sizes)
-        rows = language.read_pixels(maps, pairs, frame.image_sizes, self._teacher.image_size)
+        pairs = language.pair(frame.points_in_ego(), views := frame.read_views())
+        rows = language.read_pixels(maps, pairs, views.image_sizes, self._teacher.image_size)
         return {"point": pairs.point.astype(np.int32), "rows": rows.astype(np.float16)}
 
 
@@ -152,6 +152,6 @@ def language_rows(
         chosen = choose(stored["point"])
         return stored["point"][chosen], stored["rows"][chosen]
     points = geometry.transform(keyframe["ego_from_lidar"], keyframe["points"])
-    pairs = language.pair(points, keyframe["image_from_ego"], keyframe["image_sizes"])
+    pairs = language.pair(points, Views(*(keyframe[name] for name in Views._fields)))
     pairs = pairs.take(choose(pairs.point))
     return pairs.point, language.CompressedMaps(**stored).read(pairs)

@@ -1,10 +1,9 @@
 """Reads what `torch.save` wrote, without PyTorch and without running code from the file.
 
-Such a file is a pickle whose tensors point into raw storages. The unpickler here resolves a
-fixed list of names, all to functions of its own, and refuses any other.
+Such a file is a pickle whose tensors point into raw storages. Training scripts also store their
+best scores there, as NumPy values.
 """
 
-import collections
 import dataclasses
 import pickle
 import zipfile
@@ -13,6 +12,8 @@ from typing import IO, Any
 
 import ml_dtypes
 import numpy as np
+
+from data_pipeline import pickles
 
 _STORAGE_TYPES = {
     "DoubleStorage": np.float64,
@@ -36,8 +37,8 @@ def read(path: Path) -> Any:
         match item:
             case _View():
                 return item.of(storages)
-            case _NumpyArray():
-                return item.array
+            case pickles.Array():
+                return np.asarray(item)
             case dict():
                 return {key: resolve(value) for key, value in item.items()}
             case list() | tuple():
@@ -73,51 +74,20 @@ class _View:
         )
 
 
-class _NumpyType:
-    """Stands in for `np.dtype`, whose own unpickling trusts the file too far."""
-
-    def __init__(self, code: str, *_: Any) -> None:
-        self.code = code
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.code = state[1] + self.code  # The byte order.
-
-
-class _NumpyArray:
-    """Stands in for `np.ndarray`. `frombuffer` refuses arrays of objects."""
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        _, shape, dtype, fortran, data = state
-        self.array = np.frombuffer(data, dtype.code).reshape(shape, order="F" if fortran else "C")
-
-
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(pickles.Unpickler):
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file)
         self.dtypes: dict[str, np.dtype] = {}
 
     def find_class(self, module: str, name: str) -> Any:
         match module, name:
-            case "collections", "OrderedDict":
-                return collections.OrderedDict
             case "torch._utils", "_rebuild_tensor_v2":
                 return lambda *fields: _View(*fields[:4])
             case "torch._utils", "_rebuild_parameter":
                 return lambda tensor, *_: tensor
             case "torch", _ if name in _STORAGE_TYPES:
                 return name
-            # Training scripts store their best scores beside the weights, as NumPy values.
-            case "numpy.core.multiarray" | "numpy._core.multiarray", "scalar":
-                return lambda dtype, data: np.frombuffer(data, dtype.code).item()
-            case "numpy.core.multiarray" | "numpy._core.multiarray", "_reconstruct":
-                return lambda *_: _NumpyArray()
-            case "numpy", "ndarray":
-                return name
-            case "numpy", "dtype":
-                return lambda *fields: _NumpyType(*fields)
-            case "_codecs", "encode":
-                return lambda text, _: text.encode("latin-1")
-        raise pickle.UnpicklingError(f"it asks to run {module}.{name}; only tensors are read")
+        return super().find_class(module, name)
 
     def persistent_load(self, saved_id: Any) -> str:
         _, storage_type, key, *_ = saved_id

@@ -11,6 +11,7 @@ from data_pipeline.errors import InputError
 
 _OVERRIDE = "--config."
 _OVERRIDE_HELP = "Change any key of the preset with --config.KEY=VALUE, as in --config.steps=100."
+_DATA_HELP = "nuScenes (tables or info pickles), KITTI, or a folder with frames.jsonl"
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -41,6 +42,15 @@ def _checked(convert: Callable[[str], Any]) -> Callable[[str], Any]:
     return run
 
 
+def _number(least: int, most: int) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        if not least <= int(text) <= most:
+            raise argparse.ArgumentTypeError(f"must be from {least} to {most}")
+        return int(text)
+
+    return number
+
+
 _path, _part = _checked(files.path), _checked(Part.parse)
 
 
@@ -54,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, epilog=epilog)
 
     def add_data(to: argparse.ArgumentParser, required: bool = True) -> None:
-        to.add_argument("--data", type=_path, required=required, help="nuScenes, or a frame list")
+        to.add_argument("--data", type=_path, required=required, help=_DATA_HELP)
 
     def add_hosts(to: argparse.ArgumentParser, *, jobs: bool) -> None:
         group = to.add_argument_group("several hosts")
@@ -70,11 +80,22 @@ def _parser() -> argparse.ArgumentParser:
         add_data(to)
         to.add_argument("--split", help=f"a split's name, or a list's path (default: {default})")
 
+    def add_texts(to: argparse.ArgumentParser, flag: str, summary: str, **more: Any) -> None:
+        summary += "; 'bus|coach' gives one of them several phrases"
+        to.add_argument(
+            flag, nargs="+", action="extend", default=[], metavar="TEXT", help=summary, **more
+        )
+
     demo = command("demo", "Train and query a model on a simulated street.", _OVERRIDE_HELP)
     demo.add_argument("--workdir", type=Path, default=Path("runs/demo"), help="default: runs/demo")
     demo.add_argument("--drives", type=int, default=9, help="the last is held out (default: 9)")
     demo.add_argument("--frames-per-drive", type=int, default=4, help="default: 4")
     demo.set_defaults(config="demo")
+
+    check = command("check", "Say what a dataset holds and lacks, and draw LiDAR over its images.")
+    check.add_argument("data", type=_path, help=_DATA_HELP)
+    check.add_argument("--out", type=_path, default=Path("check"), help="default: check")
+    check.add_argument("--frames", type=_number(0, 10**6), default=3, help="to draw (default: 3)")
 
     for name, summary in (
         ("prepare", "Run the teacher on the training frames and store its targets."),
@@ -85,6 +106,7 @@ def _parser() -> argparse.ArgumentParser:
         add_data(run, required=name == "prepare")
         run.add_argument("--workdir", type=_path, required=name == "prepare", help="the run folder")
         add_hosts(run, jobs=name == "prepare")
+    run.add_argument("--init-from", type=_path, metavar="MODEL", help="a model to fine-tune")
     run.add_argument("--profile", action="store_true", help="trace three steps for TensorBoard")
     run.add_argument("--dry-run", action="store_true", help="print a step's cost, without data")
 
@@ -112,12 +134,26 @@ def _parser() -> argparse.ArgumentParser:
 
     predict = command("predict", "Write a voxel grid and a picture for each frame.")
     add_model_and_frames(predict, "every frame")
-    for flag, summary in (("--query", "what to look for"), ("--classes", "label every voxel")):
-        summary += "; 'bus|coach' gives one of them several phrases"
-        predict.add_argument(
-            flag, nargs="+", action="extend", default=[], metavar="TEXT", help=summary
-        )
+    add_texts(predict, "--query", "what to look for")
+    add_texts(predict, "--classes", "label every voxel")
+    predict.add_argument("--ply", action="store_true", help="also write coloured points")
+    predict.add_argument("--html", action="store_true", help="also write a 3D page")
     predict.add_argument("--out", type=_path, required=True, help="the folder to write into")
+
+    search = command("search", "Find a phrase across many frames.")
+    add_model_and_frames(search, "every frame")
+    add_texts(search, "--query", "what to look for", required=True)
+    search.add_argument("--top", type=_number(1, 1000), default=20, help="hits (default: 20)")
+    search.add_argument("--no-grouping", action="store_true", help="list each frame by itself")
+    search.add_argument("--index", type=Path, help="its folder (default: in ~/.cache/pop3d)")
+    search.add_argument("--out", type=_path, default=Path("search"), help="default: search")
+
+    view = command("view", "Explore and query predictions in a browser.")
+    add_model_and_frames(view, "every frame")
+    view.add_argument(
+        "--address", default="127.0.0.1", help="to listen on; others who can reach it see the data"
+    )
+    view.add_argument("--port", type=_number(0, 65535), default=8080, help="default: 8080")
 
     export = command("export", "Copy a run's newest weights into a folder that stands alone.")
     export.add_argument("run", type=_path, help="the run folder")

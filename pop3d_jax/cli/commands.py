@@ -1,16 +1,18 @@
 """Each command, in a few lines over the Python API."""
 
-import urllib.parse
 from argparse import Namespace
 
 from tqdm import tqdm
 
-from data_pipeline import retrieval
+from data_pipeline import damage, files, retrieval
+from data_pipeline.dataset import Split
+from data_pipeline.errors import InputError
 from pop3d_jax import hosts, pop3d
 from pop3d_jax.pop3d import evaluation, tally
 from pop3d_jax.pop3d.demo import demo as run_demo
 from pop3d_jax.pop3d.dry_run import dry_run
-from pop3d_jax.teachers.queries import phrases
+from pop3d_jax.pop3d.prediction import Predictor
+from pop3d_jax.teachers import queries as texts
 
 
 def demo(options: Namespace) -> None:
@@ -18,6 +20,13 @@ def demo(options: Namespace) -> None:
     scores = run_demo(recipe, options.workdir, options.drives, options.frames_per_drive)
     print(f"On a simulated drive that the model has not seen:\n{scores}")
     print(f"The picture is {options.workdir / 'demo.png'}")
+
+
+def check(options: Namespace) -> None:
+    report = pop3d.check(options.data, options.out, options.frames)
+    print(report)
+    if report.faults:
+        raise InputError(report.faults[0])
 
 
 def prepare(options: Namespace) -> None:
@@ -30,7 +39,9 @@ def train(options: Namespace) -> None:
     if options.dry_run:
         print(dry_run(recipe))
         return
-    pop3d.train(recipe, options.data, options.workdir, profile=options.profile)
+    pop3d.train(
+        recipe, options.data, options.workdir, init_from=options.init_from, profile=options.profile
+    )
 
 
 def evaluate(options: Namespace) -> None:
@@ -61,17 +72,42 @@ def _report(scores: pop3d.Scores, options: Namespace) -> None:
         scores.save(options.out)
 
 
-def predict(options: Namespace) -> None:
-    for text in options.query + options.classes:
-        phrases(text)  # Refuses an empty one before anything slow.
+def _model_and_frames(options: Namespace, asked: list[str]) -> tuple[Predictor, Split]:
+    texts.check(asked)
     model = pop3d.load(options.model, options.overrides)
     split = pop3d.open_dataset(options.data, need_lidar=model.needs_lidar).split(options.split)
+    if asked:  # A query that is too long must not wait for the frames.
+        model.scorer.learn(asked)
+    return model, split
+
+
+def predict(options: Namespace) -> None:
+    model, split = _model_and_frames(options, options.query + options.classes)
+    split = damage.screen(split, lidar=model.needs_lidar)
+    for frame in split:
+        model.check(frame)
+    suffixes = ["png", *(suffix for suffix in ("ply", "html") if vars(options)[suffix])]
     for frame in tqdm(split, desc="predicting", unit="frame"):
-        prediction = model.predict(frame)
-        name = urllib.parse.quote(frame.id, safe="")  # So that no id leads out of the folder.
+        prediction, name = model.predict(frame), files.safe_name(frame.id)
         prediction.save(options.out / f"{name}.npz", options.query, options.classes)
-        prediction.save_picture(options.out / f"{name}.png", options.query, options.classes)
-    print(f"Wrote {len(split)} grids and pictures to {options.out}")
+        for suffix in suffixes:
+            path = options.out / f"{name}.{suffix}"
+            prediction.save_picture(path, options.query, options.classes)
+    print(f"Wrote grids and pictures to {options.out}: {split.summary()}.")
+
+
+def search(options: Namespace) -> None:
+    model, split = _model_and_frames(options, options.query)
+    index = pop3d.Index(model, split, options.index)
+    found = {q: index.search(q, options.top, group=not options.no_grouping) for q in options.query}
+    pop3d.save_hits(found, options.out)
+    for query, hits in found.items():
+        print(f"{query!r}", *(f"  {hit}" for hit in hits[:5]), sep="\n")
+    print(f"Searched {index.frames.summary()}. See {options.out / 'hits.html'} and hits.csv.")
+
+
+def view(options: Namespace) -> None:
+    pop3d.view(*_model_and_frames(options, []), address=options.address, port=options.port)
 
 
 def export(options: Namespace) -> None:
@@ -87,5 +123,17 @@ def import_weights(options: Namespace) -> None:
 
 COMMANDS = {
     command.__name__.replace("_", "-"): command
-    for command in (demo, prepare, train, evaluate, predict, export, import_weights, merge_scores)
+    for command in (
+        demo,
+        check,
+        prepare,
+        train,
+        evaluate,
+        merge_scores,
+        predict,
+        search,
+        view,
+        export,
+        import_weights,
+    )
 }

@@ -6,6 +6,7 @@
 """
 
 from data_pipeline.sources import open_dataset
+from pop3d_jax.check import check
 from pop3d_jax.pop3d.evaluation import evaluate
 from pop3d_jax.pop3d.model import Model, load
 from pop3d_jax.pop3d.prediction import Prediction
@@ -13,17 +14,24 @@ from pop3d_jax.pop3d.published import import_weights
 from pop3d_jax.pop3d.recipe import Recipe, load_recipe
 from pop3d_jax.pop3d.run import prepare, train
 from pop3d_jax.pop3d.scores import Scores
+from pop3d_jax.pop3d.search import Hit, Index, save_hits
+from pop3d_jax.pop3d.view import view
 
 __all__ = [
+    "Hit",
+    "Index",
     "Model",
     "Prediction",
     "Recipe",
     "Scores",
+    "check",
     "evaluate",
     "import_weights",
     "load",
     "load_recipe",
     "open_dataset",
     "prepare",
+    "save_hits",
     "train",
+    "view",
 ]

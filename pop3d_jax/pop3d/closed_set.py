@@ -11,7 +11,7 @@ from data_pipeline import classes
 from data_pipeline.errors import InputError
 from pop3d_jax.teachers.queries import phrases
 
-_NAMES = [classes.NAMES[number].replace("_", " ") for number in classes.NAMED]
+NAMES = [classes.NAMES[number].replace("_", " ") for number in classes.NAMED]
 
 
 class ClassAnswers(NamedTuple):
@@ -40,8 +40,8 @@ class ClassScorer:
 
 def _columns(query: str) -> list[int]:
     names = set(phrases(query.replace("_", " ")))
-    if unknown := names - set(_NAMES):
+    if unknown := names - set(NAMES):
         raise InputError(
-            f"This model is supervised and knows no {min(unknown)!r}, only: {', '.join(_NAMES)}."
+            f"This model is supervised and knows no {min(unknown)!r}, only: {', '.join(NAMES)}."
         )
-    return [_NAMES.index(name) for name in names]
+    return [NAMES.index(name) for name in names]

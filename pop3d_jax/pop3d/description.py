@@ -40,12 +40,14 @@ class Description:
     teacher: The identity of the teacher whose space the language head learned.
     features: The width of that space.
     training_frames: A fingerprint of the training frames.
+    started_from: The fingerprint of the model that was fine-tuned, or "scratch".
     """
 
     recipe: Recipe
     teacher: dict[str, Any]
     features: int
     training_frames: str
+    started_from: str = "scratch"
 
     @classmethod
     def read(cls, path: Path) -> "Description":
@@ -58,12 +60,17 @@ class Description:
 
     def conflicts(self, stored: "Description") -> list[str]:
         """The differences that forbid continuing the `stored` run."""
-        before, now = (
-            traverse_util.flatten_dict(json.loads(json.dumps(dataclasses.asdict(each))), sep=".")
-            for each in (stored, self)
-        )
-        return [
-            f"{key.removeprefix('recipe.')} was {before.get(key)} and is now {now.get(key)}"
-            for key in sorted(before | now)
-            if before.get(key) != now.get(key) and not key.startswith(_FREE_KEYS)
-        ]
+        return differences(stored, self, free=_FREE_KEYS)
+
+
+def differences(before: Any, now: Any, free: tuple[str, ...] = ()) -> list[str]:
+    """Where two dataclasses differ, outside the dotted keys that start with any of `free`."""
+    old, new = (
+        traverse_util.flatten_dict(json.loads(json.dumps(dataclasses.asdict(each))), sep=".")
+        for each in (before, now)
+    )
+    return [
+        f"{key.removeprefix('recipe.')} was {old.get(key)} and is now {new.get(key)}"
+        for key in sorted(old | new)
+        if old.get(key) != new.get(key) and not key.startswith(free)
+    ]

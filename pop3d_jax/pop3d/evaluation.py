@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from data_pipeline import files, retrieval
+from data_pipeline import damage, files, retrieval
 from data_pipeline.dataset import Part, Split
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
@@ -67,8 +67,10 @@ def count(
             "A teacher is given the sweep, so it gets no score for occupancy. Give a list with "
             "--retrieval, or a protocol with classes."
         )
+    split = damage.screen(split, lidar=True, share=hosts.share)
     frames = part.of(split)
     for frame in frames:
+        model.check(frame)
         rules.check(frame)
 
     # All text is embedded here, so that a bad phrase fails early and the threads only read.
@@ -96,7 +98,7 @@ def count(
         prompts=str(prompts) if prompts else None,
         given_lidar=model.needs_lidar,
         split=split.name,
-        frame_ids=f"{zlib.crc32(repr(sorted(ids)).encode()):08x}",
+        frame_ids=f"{zlib.crc32(repr(sorted(frame.id for frame in split)).encode()):08x}",
         frames=len(split),
         frames_left_out=len(split.left_out),
         queries=len(queries),

@@ -7,8 +7,8 @@ from jaxtyping import Bool, Float, Int, Real, UInt8
 from scipy.spatial.transform import Rotation
 
 from data_pipeline import classes, geometry, padding, records
-from data_pipeline.frame import decode_image
 from data_pipeline.geometry import Transform
+from data_pipeline.images import decode_image
 from data_pipeline.targets import occupancy
 from data_pipeline.targets.stored import language_rows
 from pop3d_jax.pop3d.planes import Rig

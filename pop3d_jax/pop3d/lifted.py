@@ -40,18 +40,21 @@ class LiftedTeacher:
         """One is enough, since it spreads a frame's images over the devices."""
         return [self]
 
+    def check(self, frame: Frame) -> None:
+        frame.require_lidar().require_points()
+
     def predict(self, frame: Frame) -> Prediction:
         grid = self._recipe.model.grid
         ego_from_voxel = frame.ego_from_grid(grid) @ grid.metres_from_voxel
         maps = functools.cache(lambda: self._teacher(frame.read_images()))
 
         def features_at(points: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "points d"]:
-            pairs = language.pair(points, frame.image_from_ego, frame.image_sizes)
+            pairs = language.pair(points, views := frame.read_views())
             if self._recipe.data.storage.form == "maps":
                 rows = language.read_maps(maps(), pairs)
             else:
                 size = self._teacher.image_size
-                rows = language.read_pixels(maps(), pairs, frame.image_sizes, size)
+                rows = language.read_pixels(maps(), pairs, views.image_sizes, size)
             mean = np.zeros((len(points), self._teacher.features), np.float32)
             np.add.at(mean, pairs.point, rows / np.bincount(pairs.point)[pairs.point, None])
             return mean

@@ -83,6 +83,10 @@ class Model:
             models[-1].params = params
         return models
 
+    def check(self, frame: Frame) -> None:
+        self.network.spec.check_cameras(len(frame.cameras), f"frame {frame.id}")
+        frame.ego_from_grid(self.network.spec.grid)
+
     def inputs(self, frame: Frame) -> tuple[Real[np.ndarray, "cameras h w 3"], Rig]:
         """What the network is given."""
         spec = self.network.spec

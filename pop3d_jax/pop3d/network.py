@@ -73,13 +73,16 @@ class ModelSpec:
         down, across = np.divide(self.backbone.image_size, self.backbone.padded_size)
         return np.array([across, down, 1])
 
-    def rig(self, image_from_grid: Float[np.ndarray, "cameras 3 4"]) -> Rig:
-        """From projections of the grid's metres onto whole images that span 0 to 1."""
-        if self.encoder.camera_embeddings not in (0, len(image_from_grid)):
+    def check_cameras(self, count: int, owner: str) -> None:
+        if self.encoder.camera_embeddings not in (0, count):
             raise InputError(
                 f"This model is tied to a rig of {self.encoder.camera_embeddings} cameras, and "
-                f"the frame has {len(image_from_grid)}."
+                f"{owner} has {count}. The presets base and cpu take any rig."
             )
+
+    def rig(self, image_from_grid: Float[np.ndarray, "cameras 3 4"]) -> Rig:
+        """From projections of the grid's metres onto whole images that span 0 to 1."""
+        self.check_cameras(len(image_from_grid), "the frame")
         padded = self.padded_from_image[:, None] * image_from_grid
         return Rig(padded.astype(np.float32), tuple(p.seen_queries(padded) for p in self.planes))
 

@@ -16,7 +16,7 @@ from data_pipeline.geometry import Transform
 from pop3d_jax.pop3d.closed_set import ClassAnswers, ClassScorer
 from pop3d_jax.teachers import QueryScorer
 from pop3d_jax.teachers.queries import Answers
-from pop3d_jax.viewer import colours, picture, surfaces
+from pop3d_jax.viewer import colours, picture, ply, scene, surfaces
 
 FORMAT_VERSION = 1
 
@@ -35,6 +35,9 @@ class Predictor(Protocol):
 
     def replicas(self) -> Sequence["Predictor"]:
         """Copies that can predict at the same time."""
+
+    def check(self, frame: Frame) -> None:
+        """Refuses a frame whose rig it cannot take, without reading any file."""
 
     def predict(self, frame: Frame) -> "Prediction": ...
 
@@ -62,19 +65,27 @@ class Prediction:
     @functools.cached_property
     def seen(self) -> Bool[np.ndarray, "x y z"]:
         """Whether each voxel's centre lies in some camera's field of view, hidden or not."""
-        centres = geometry.voxel_centres(self.occupancy.shape)
-        projections = self.frame.image_from_ego @ self.ego_from_voxel
-        return np.any([geometry.in_view(projection, centres) for projection in projections], axis=0)
+        views = self.frame.read_views()
+        centres = geometry.transform(
+            self.ego_from_voxel, geometry.voxel_centres(self.occupancy.shape)
+        )
+        return np.any(
+            [views.sees(each, centres) for each in range(len(self.frame.cameras))], axis=0
+        )
 
     @functools.cached_property
     def surface(self) -> Bool[np.ndarray, "x y z"]:
         """The occupied voxels that some camera has a clear line of sight to."""
-        return self.seen & surfaces.visible(self.occupied, self.ego_from_voxel, self.frame.cameras)
+        return self.seen & surfaces.visible(self.occupied, self.ego_from_voxel, self.frame)
 
     @functools.cached_property
     def _answers(self) -> Answers | ClassAnswers:
         """Keeps every voxel's language feature, so that further queries run no network."""
         return self.predictor.scorer.over(self.features_at(self.voxel_points.reshape(-1, 3)))
+
+    @functools.cached_property
+    def surface_answers(self) -> Answers | ClassAnswers:
+        return self.predictor.scorer.over(self.features_at(self.voxel_points[self.surface]))
 
     def query(self, *queries: str) -> Float[np.ndarray, "x y z queries"]:
         """The relevance of every voxel; higher is better. Separate alternatives with "|"."""
@@ -101,24 +112,41 @@ class Prediction:
         with files.atomically(files.path(path)) as scratch, scratch.open("wb") as file:
             np.savez_compressed(file, **arrays)
 
-    def draw(
-        self, queries: Sequence[str] = (), classes: Sequence[str] = ()
-    ) -> UInt8[np.ndarray, "h w 3"]:
-        """The camera images beside the visible surfaces, coloured by query, class or height."""
+    def cubes(
+        self,
+        queries: Sequence[str] = (),
+        classes: Sequence[str] = (),
+        threshold: float | None = None,
+    ) -> colours.Cubes:
+        """The visible surfaces, coloured by query, or else by class, or else by height."""
         voxels = np.argwhere(self.surface)
-        if queries or classes:
-            answers = self.predictor.scorer.over(self.features_at(self.voxel_points[self.surface]))
         if queries:
-            colouring = colours.by_query(answers.probability(queries), queries)
+            colouring = colours.by_query(
+                self.surface_answers.probability(queries), queries, threshold
+            )
         elif classes:
-            colouring = colours.by_class(answers.classify(classes), classes)
+            colouring = colours.by_class(self.surface_answers.classify(classes), classes)
         else:
             heights = geometry.transform(self.ego_from_voxel, voxels + 0.5)[:, 2]
             colouring = colours.by_height(heights)
-        return picture.draw(self.frame, voxels, self.ego_from_voxel, colouring)
+        return colours.Cubes(voxels, self.ego_from_voxel, colouring)
+
+    def draw(
+        self, queries: Sequence[str] = (), classes: Sequence[str] = ()
+    ) -> UInt8[np.ndarray, "h w 3"]:
+        """The camera images beside the `cubes`."""
+        return picture.draw(self.frame, self.cubes(queries, classes))
 
     def save_picture(
         self, path: str | Path, queries: Sequence[str] = (), classes: Sequence[str] = ()
     ) -> None:
+        """Writes the `cubes` as an image, as points in a .ply file, or as a 3D page in .html."""
         with files.atomically(files.path(path)) as scratch:
-            Image.fromarray(self.draw(queries, classes)).save(scratch)
+            match scratch.suffix:
+                case ".ply":
+                    scratch.write_bytes(ply.encode(self.cubes(queries, classes)))
+                case ".html":
+                    page = scene.as_html(self.frame, self.cubes(queries, classes))
+                    scratch.write_text(page, "utf-8")
+                case _:
+                    Image.fromarray(self.draw(queries, classes)).save(scratch)

@@ -10,7 +10,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from data_pipeline import files, loader
+from data_pipeline import damage, files, loader
 from data_pipeline.dataset import Part, Split
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
@@ -28,7 +28,7 @@ from pop3d_jax import hosts, sharding
 from pop3d_jax.backbones import backbone, cache, fpn
 from pop3d_jax.backbones.pretrained import Params
 from pop3d_jax.ops.deformable_attention import choice
-from pop3d_jax.pop3d import evaluation, examples, objective
+from pop3d_jax.pop3d import evaluation, examples, fine_tuning, objective
 from pop3d_jax.pop3d.description import RUN_FILE, Description
 from pop3d_jax.pop3d.model import Model
 from pop3d_jax.pop3d.network import Pop3D
@@ -59,10 +59,20 @@ def prepare(
     log.info("%d keyframes are ready in %s.", count, run.prepared_folder)
 
 
-def train(recipe: Recipe, data: str | Path, workdir: str | Path, *, profile: bool = False) -> Model:
-    """Prepares what is missing, resumes what exists, and writes `scores.json` into `workdir`."""
+def train(
+    recipe: Recipe,
+    data: str | Path,
+    workdir: str | Path,
+    *,
+    init_from: str | Path | None = None,
+    profile: bool = False,
+) -> Model:
+    """Prepares what is missing, resumes what exists, and writes `scores.json` into `workdir`.
+
+    `init_from` is an exported model or another run, whose weights replace the random ones.
+    """
     sharding.training_mesh(recipe.mesh, recipe.batch_size)  # Refuses a wrong one early.
-    run = Run(recipe, data, workdir)
+    run = Run(recipe, data, workdir, init_from)
     with contextlib.ExitStack() as stack:
         if hosts.is_first():
             stack.enter_context(lock.exclusive(run.workdir))
@@ -83,24 +93,37 @@ def train(recipe: Recipe, data: str | Path, workdir: str | Path, *, profile: boo
 class Run:
     """A recipe applied to a dataset. Each costly part is built when first needed."""
 
-    def __init__(self, recipe: Recipe, data: str | Path, workdir: str | Path) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        data: str | Path,
+        workdir: str | Path,
+        init_from: str | Path | None = None,
+    ) -> None:
         self.recipe, self.workdir = recipe, files.path(workdir)
         self.prepared_folder = files.path(recipe.data.prepared or self.workdir / "prepared")
-        training, self.validation = open_dataset(data).training_splits(
+        training, validation = open_dataset(data).training_splits(
             recipe.data.train_split, recipe.data.val_split
         )
-        self.training = training.share_of_scenes(recipe.data.share_of_scenes)
+        self.training, self.validation = (
+            damage.screen(split, lidar=True, share=hosts.share)
+            for split in (training.share_of_scenes(recipe.data.share_of_scenes), validation)
+        )
+        for frame in (*self.training, *self.validation):
+            recipe.model.check_cameras(len(frame.cameras), f"frame {frame.id}")
         log.info(
             "Training: %s. Validation: %s.", self.training.summary(), self.validation.summary()
         )
         self.targets = _targets(recipe)
         self.network = Pop3D(recipe.model, self.targets.width)
+        self.start = fine_tuning.load(init_from, recipe, self.targets) if init_from else None
 
     @functools.cached_property
     def description(self) -> Description:
         frames = hashlib.sha256("".join(self.keys[0]).encode())
         summary = f"{len(self.training)} frames, {frames.hexdigest()[:12]}"
-        return Description(self.recipe, self.targets.identity, self.targets.width, summary)
+        start = self.start.fingerprint if self.start else "scratch"
+        return Description(self.recipe, self.targets.identity, self.targets.width, summary, start)
 
     def claim_folder(self) -> None:
         """Records what is trained here, unless that would continue a different run."""
@@ -119,6 +142,8 @@ class Run:
 
     @functools.cached_property
     def backbone_params(self) -> Params:
+        if self.start:
+            return self.start.params["backbone"]
         return backbone.load_weights(self.recipe.model.backbone)
 
     @functools.cached_property
@@ -132,11 +157,7 @@ class Run:
     @functools.cached_property
     def keys(self) -> list[list[str]]:
         """Each builder's key for each training frame. A host reads only its own frames' files."""
-        own, count = hosts.own_part().of(self.training), jax.process_count()
-        found = [hosts.gather(builder.keys(own)) for builder in self.builders]
-        return [
-            [by_host[i % count][i // count] for i in range(len(self.training))] for by_host in found
-        ]
+        return [hosts.share(builder.keys, self.training) for builder in self.builders]
 
     def prepared(self) -> list[Records]:
         """Builds this host's share of what is missing, and waits for the other hosts' shares."""
@@ -161,20 +182,24 @@ class Run:
         def names(step: int) -> list[str]:
             return [self.training[i].id for i in loader.indices(len(stored), step, **order)]
 
-        params = self.network.fresh_params(jax.random.key(recipe.seed))
-        params["backbone"] = self.backbone_params
-        if recipe.model.backbone.is_resnet:
-            params["pyramid"] = fpn.load_weights(params["pyramid"], recipe.model.backbone.weights)
-        if recipe.targets.standardise and recipe.model.language_head:
-            params |= _language_statistics(stored)
         return trainer.Task(
-            params=params,
+            params=jax.device_get(self.start.params) if self.start else self._fresh_params(stored),
             trains=self.network.trains,
             loss=functools.partial(objective.loss, recipe, self.network),
             batches=batches,
             names=names,
             validate=self._validate,
         )
+
+    def _fresh_params(self, stored: Records) -> Params:
+        recipe = self.recipe
+        params = self.network.fresh_params(jax.random.key(recipe.seed))
+        params["backbone"] = self.backbone_params
+        if recipe.model.backbone.is_resnet:
+            params["pyramid"] = fpn.load_weights(params["pyramid"], recipe.model.backbone.weights)
+        if recipe.targets.standardise and recipe.model.language_head:
+            params |= _language_statistics(stored)
+        return params
 
     def _validate(self, params: Params) -> Report:
         model = Model(self.description, params)

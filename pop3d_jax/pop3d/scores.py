@@ -33,7 +33,10 @@ class Scores:
 
     def __str__(self) -> str:
         asked = f", {self.queries} queries" if self.queries else ""
-        heading = f"Protocol '{self.protocol}' on '{self.split}': {self.frames} frames{asked}."
+        lost = f", {self.frames_left_out} more left out" if self.frames_left_out else ""
+        heading = (
+            f"Protocol '{self.protocol}' on '{self.split}': {self.frames} frames{lost}{asked}."
+        )
         named = [n for n in classes.NAMES if any(n in each for each in self.per_class.values())]
         tables = (
             _table("metric", list(self.metrics), {"%": self.metrics}),

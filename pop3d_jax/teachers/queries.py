@@ -13,6 +13,7 @@ from tqdm import tqdm
 from data_pipeline.errors import InputError
 
 PHRASE_SEPARATOR = "|"
+MAX_CHARACTERS, MAX_QUERIES = 1000, 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,10 +58,26 @@ def _plain(text: str) -> str:
 
 def phrases(query: str) -> list[str]:
     """The alternatives in a query: "Car | parked  van" has "car" and "parked van"."""
+    if len(query) > MAX_CHARACTERS:
+        raise InputError(
+            f"The query {query[:40]!r}... has over {MAX_CHARACTERS} characters. Shorten it."
+        )
     found = [_plain(phrase) for phrase in query.split(PHRASE_SEPARATOR)]
     if not all(found):
-        raise InputError(f"The query {query!r} is empty, or has an empty phrase.")
+        raise InputError(
+            f"The query {query!r} is empty, or has an empty phrase. Say what to look for."
+        )
     return found
+
+
+def check(queries: Sequence[str]) -> None:
+    """Refuses what it can without a text model."""
+    if len(queries) > MAX_QUERIES:
+        raise InputError(
+            f"Got {len(queries)} queries or classes. Ask at most {MAX_QUERIES} at once."
+        )
+    for query in queries:
+        phrases(query)
 
 
 class QueryScorer:
@@ -90,14 +107,23 @@ class QueryScorer:
         self.embed([*background, *(phrase for query in queries for phrase in phrases(query))])
 
     def over(self, features: Float[np.ndarray, "points d"]) -> "Answers":
-        return Answers(self, features)
+        lengths = np.sqrt(np.einsum("pd,pd->p", features, features))
+        return Answers(self, lambda vectors: vectors @ features.T, lengths)
 
 
 class Answers:
-    """Questions about fixed features. After the first, each costs one pass over them."""
+    """Questions about fixed features. After the first, each costs one pass over them.
 
-    def __init__(self, scorer: QueryScorer, features: Float[np.ndarray, "points d"]) -> None:
-        self._scorer, self._features = scorer, features
+    It knows them only by their `lengths` and their `products` with given vectors.
+    """
+
+    def __init__(
+        self,
+        scorer: QueryScorer,
+        products: Callable[[Float[np.ndarray, "words d"]], Float[np.ndarray, "words points"]],
+        lengths: Float[np.ndarray, "points"],
+    ) -> None:
+        self._scorer, self._multiply, self._lengths = scorer, products, lengths
         self._words = [_plain(word) for word in scorer.spec.background]
 
     def relevance(self, queries: Sequence[str]) -> Float[np.ndarray, "points queries"]:
@@ -111,7 +137,7 @@ class Answers:
 
         A feature of zeros stands for none, and scores 0.
         """
-        scores = np.empty((len(self._features), len(queries)), np.float32)
+        scores = np.empty((len(self._lengths), len(queries)), np.float32)
         for column, own in enumerate(map(phrases, queries)):
             # A query for "road" must not compete with itself.
             rivals = self._background[[word not in own for word in self._words]]
@@ -124,15 +150,11 @@ class Answers:
         return np.argmax([self._products(phrases(name)).max(axis=0) for name in classes], axis=0)
 
     @functools.cached_property
-    def _lengths(self) -> Float[np.ndarray, "points"]:
-        return np.sqrt(np.einsum("pd,pd->p", self._features, self._features))
-
-    @functools.cached_property
     def _background(self) -> Float[np.ndarray, "words points"]:
         return self._logits(self._words)
 
     def _products(self, words: Sequence[str]) -> Float[np.ndarray, "words points"]:
-        return self._scorer.embed(words) @ self._features.T
+        return self._multiply(self._scorer.embed(words))
 
     def _logits(self, words: Sequence[str]) -> Float[np.ndarray, "words points"]:
         cosines = self._products(words) / np.maximum(self._lengths, 1e-12)

@@ -7,6 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from data_pipeline import geometry
+from data_pipeline.geometry import Transform
+
 _NEUTRAL = np.array([205.0, 208.0, 214.0])
 _HEIGHTS = (0.0, 1.0, 2.0, 4.0)
 _HEIGHT_COLOURS = np.array([[190, 196, 208], [70, 150, 200], [60, 175, 120], [245, 200, 60]])
@@ -17,6 +20,18 @@ class Colouring(NamedTuple):
 
     voxels: Float[np.ndarray, "voxels 3"]
     legend: list[tuple[str, Float[np.ndarray, "3"]]]
+
+
+class Cubes(NamedTuple):
+    """The voxels to show."""
+
+    voxels: Int[np.ndarray, "voxels 3"]
+    ego_from_voxel: Transform
+    colours: Colouring
+
+    @property
+    def centres(self) -> Float[np.ndarray, "voxels 3"]:
+        return geometry.transform(self.ego_from_voxel, self.voxels + 0.5)
 
 
 def _palette(count: int) -> Float[np.ndarray, "count 3"]:
@@ -30,10 +45,14 @@ def by_class(labels: Int[np.ndarray, "voxels"], classes: Sequence[str]) -> Colou
     return Colouring(palette[labels], list(zip(classes, palette, strict=True)))
 
 
-def by_query(scores: Float[np.ndarray, "voxels queries"], queries: Sequence[str]) -> Colouring:
-    """Each voxel turns from grey to its best query's colour as that score goes from 0.2 to 0.6."""
-    best = by_class(scores.argmax(axis=1), queries)
-    strength = np.interp(scores.max(axis=1), (0.2, 0.6), (0, 1))[:, None]
+def by_query(
+    scores: Float[np.ndarray, "voxels queries"],
+    queries: Sequence[str],
+    threshold: float | None = None,
+) -> Colouring:
+    """Each voxel turns from grey to its best query's colour: at `threshold`, or from 0.2 to 0.6."""
+    best, score = by_class(scores.argmax(axis=1), queries), scores.max(axis=1, keepdims=True)
+    strength = np.interp(score, (0.2, 0.6), (0, 1)) if threshold is None else score >= threshold
     mixed = _NEUTRAL + strength * (best.voxels - _NEUTRAL)
     return Colouring(mixed, [*best.legend, ("anything else", _NEUTRAL)])
 

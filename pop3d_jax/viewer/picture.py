@@ -9,8 +9,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from data_pipeline import geometry
 from data_pipeline.frame import Camera, Frame
-from data_pipeline.geometry import Transform
-from pop3d_jax.viewer.colours import Colouring
+from pop3d_jax.viewer.colours import Cubes
 from pop3d_jax.viewer.surfaces import FACE_NORMALS
 
 _HEIGHT, _CAMERAS_WIDTH, _VIEW_WIDTH = 720, 840, 1000
@@ -25,12 +24,11 @@ _SQUARE = np.array([[0, -1, -1], [0, 1, -1], [0, 1, 1], [0, -1, 1]])
 _FACES = 0.5 + 0.5 * np.array([n + np.roll(_SQUARE, i % 3, 1) for i, n in enumerate(FACE_NORMALS)])
 
 
-def draw(
-    frame: Frame, voxels: Int[np.ndarray, "voxels 3"], ego_from_voxel: Transform, colours: Colouring
-) -> UInt8[np.ndarray, "h w 3"]:
+def draw(frame: Frame, shown: Cubes) -> UInt8[np.ndarray, "h w 3"]:
     """The 3D view looks forward from behind and above the vehicle, which is the dark box."""
     page = Image.new("RGB", (_CAMERAS_WIDTH + _VIEW_WIDTH, _HEIGHT), _PAPER)
-    _paste_cameras(page, frame.cameras)
+    page.paste(montage(frame.cameras))
+    voxels, ego_from_voxel, colours = shown
     cubes = np.concatenate(
         [
             geometry.transform(ego_from_voxel, voxels[:, None, None] + _FACES),
@@ -43,8 +41,9 @@ def draw(
     return np.asarray(page)
 
 
-def _paste_cameras(page: Image.Image, cameras: Sequence[Camera]) -> None:
+def montage(cameras: Sequence[Camera]) -> Image.Image:
     """The front half of the rig in one column and the rear in another, each from left to right."""
+    page = Image.new("RGB", (_CAMERAS_WIDTH, _HEIGHT), _PAPER)
     forward, left, _ = np.array([camera.ego_from_camera[:3, 2] for camera in cameras]).T
     columns = np.array_split(np.argsort(-forward), min(len(cameras), 2))
     cell = (_CAMERAS_WIDTH // len(columns), _HEIGHT // len(columns[0]))
@@ -52,9 +51,15 @@ def _paste_cameras(page: Image.Image, cameras: Sequence[Camera]) -> None:
         for row, index in enumerate(members[np.argsort(-left[members])]):
             tile = ImageOps.contain(cameras[index].read(), (cell[0] - 4, cell[1] - 4))
             ImageDraw.Draw(tile).text(
-                (6, 4), cameras[index].name, _PAPER, _font(14), stroke_width=2, stroke_fill=_INK
+                (6, 4),
+                " ".join(cameras[index].name.split()),
+                _PAPER,
+                _font(14),
+                stroke_width=2,
+                stroke_fill=_INK,
             )
             page.paste(tile, (column * cell[0] + 2, row * cell[1] + (cell[1] - tile.height) // 2))
+    return page
 
 
 def _render(

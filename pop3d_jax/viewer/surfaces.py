@@ -1,12 +1,10 @@
 """Which occupied voxels the cameras can see."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from jaxtyping import Bool
 
 from data_pipeline import geometry, rays
-from data_pipeline.frame import Camera
+from data_pipeline.frame import Frame
 from data_pipeline.geometry import Transform
 
 FACE_NORMALS = np.concatenate([np.eye(3), -np.eye(3)])
@@ -15,7 +13,7 @@ _CLEARANCE = 2.5
 
 
 def visible(
-    occupied: Bool[np.ndarray, "x y z"], ego_from_voxel: Transform, cameras: Sequence[Camera]
+    occupied: Bool[np.ndarray, "x y z"], ego_from_voxel: Transform, frame: Frame
 ) -> Bool[np.ndarray, "x y z"]:
     """Voxels with a face that is in some camera's image, with no occupied voxel in between."""
     voxels = np.argwhere(occupied)
@@ -24,12 +22,11 @@ def visible(
     voxel_from_ego = np.linalg.inv(ego_from_voxel)
 
     found = np.zeros_like(occupied)
-    for camera in cameras:
+    views, targets_in_ego = frame.read_views(), geometry.transform(ego_from_voxel, targets)
+    for index, camera in enumerate(frame.cameras):
         eye = geometry.transform(voxel_from_ego, camera.ego_from_camera[:3, 3])
         facing = np.sum((eye - targets) * FACE_NORMALS[face], axis=1) > 0
-        (tried,) = np.nonzero(
-            facing & geometry.in_view(camera.image_from_ego @ ego_from_voxel, targets)
-        )
+        (tried,) = np.nonzero(facing & views.sees(index, targets_in_ego))
         spans = targets[tried] - eye
         metres = np.linalg.norm(spans @ ego_from_voxel[:3, :3].T, axis=1)
         hits = rays.cast(occupied, eye, spans / metres[:, None], start=_CLEARANCE)

@@ -6,7 +6,8 @@ import pytest
 from scipy.spatial import KDTree
 
 from data_pipeline import geometry
-from data_pipeline.sources import nuscenes, open_dataset
+from data_pipeline.sources import open_dataset
+from data_pipeline.sources.nuscenes import layout
 from data_pipeline.targets import language
 
 pytestmark = pytest.mark.slow
@@ -27,7 +28,7 @@ def devkit(oracle, sample_data, frames, tmp_path_factory):
 def test_projections(frames, devkit):
     for frame in frames:
         points = frame.points_in_ego()
-        pairs = language.pair(points, frame.image_from_ego, frame.image_sizes)
+        pairs = language.pair(points, frame.read_views())
         for index, camera in enumerate(frame.cameras):
             own = pairs.take(np.flatnonzero(pairs.camera == index))
             _, depth = geometry.project(camera.pixel_from_ego, points[own.point])
@@ -55,5 +56,5 @@ def test_boxes(frames, devkit):
 
 def test_official_splits(devkit):
     theirs = json.loads(devkit["splits"].item())
-    for name, scenes in nuscenes.official_splits(["v1.0-trainval"]).items():
+    for name, scenes in layout.official_splits(["v1.0-trainval"]).items():
         assert scenes == sorted(theirs[name])

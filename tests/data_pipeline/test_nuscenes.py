@@ -6,6 +6,7 @@ import pytest
 
 from data_pipeline.errors import InputError
 from data_pipeline.sources import open_dataset
+from data_pipeline.sources.nuscenes import layout, tables
 
 
 @pytest.fixture
@@ -115,3 +116,36 @@ def test_a_fingerprint_follows_content_not_place(root, frame):
     assert copy.fingerprint() == frame.fingerprint()
     (np.fromfile(copy.lidar.points, np.float32) + 1).tofile(copy.lidar.points)
     assert open_dataset(root).frames[0].fingerprint() != frame.fingerprint()
+
+
+def test_the_big_tables_are_read_again_only_when_changed(root, monkeypatch, tmp_path):
+    monkeypatch.setenv("POP3D_CACHE", str(tmp_path / "cache"))
+    first = open_dataset(root).frames
+    with monkeypatch.context() as patch:
+        patch.delattr(tables, "_join")
+        second = open_dataset(root).frames
+    assert [f.fingerprint() for f in first] == [f.fingerprint() for f in second]
+
+    (cached,) = (tmp_path / "cache/tables").iterdir()
+    cached.write_bytes(cached.read_bytes()[:-9])
+    assert len(open_dataset(root).frames) == 6
+    path = root / "v1.0-street/scene.json"
+    path.write_text(path.read_text().replace("street-00", "street-99"))
+    assert open_dataset(root).frames[-1].scene == "street-99"
+
+
+@pytest.mark.parametrize("field", ["translation", "camera_intrinsic"])
+def test_nan_in_a_table_is_named(root, field):
+    rows = json.loads((path := root / "v1.0-street/calibrated_sensor.json").read_text())
+    row = next(row for row in rows if row["camera_intrinsic"])
+    row[field] = (np.nan * np.array(row[field])).tolist()
+    path.write_text(json.dumps(rows))
+    with pytest.raises(InputError, match=f"ecord {row['token']}.*NaN"):
+        open_dataset(root)
+
+
+def test_each_archive_holds_85_scenes():
+    """The devkit's maintainers place scene 103 in the second."""
+    archives = layout.archives(["v1.0-trainval"])
+    parts = [archives[f"scene-{number:04d}"][13:15] for number in (1, 102, 103, 1110)]
+    assert parts == ["01", "01", "02", "10"]

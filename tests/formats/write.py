@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from data_pipeline import keyframes
-from data_pipeline.frame import decode_image
+from data_pipeline.images import decode_image
 from data_pipeline.sources import open_dataset, street
 from data_pipeline.targets.stored import FromTeacher, StorageSpec
 from pop3d_jax import pop3d

@@ -14,23 +14,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from data_pipeline import retrieval
 from data_pipeline.errors import InputError
-from pop3d_jax import cli, pop3d
+from pop3d_jax import pop3d
 from pop3d_jax.pop3d.lifted import LiftedTeacher
 from pop3d_jax.training import lock
 from tests import tiny
-
-
-def succeeds(*words):
-    assert cli.main([str(word) for word in words]) == 0
-
-
-@pytest.fixture
-def error_of(capsys):
-    def run(*words):
-        assert cli.main([str(word) for word in words]) == 1
-        return capsys.readouterr().err
-
-    return run
+from tests.tiny import succeeds
 
 
 @pytest.fixture(scope="module")

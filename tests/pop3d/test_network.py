@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import jaccard_score
 
 from data_pipeline import geometry, keyframes
-from data_pipeline.frame import resize_images
+from data_pipeline.images import resize_images
 from data_pipeline.targets.stored import FromTeacher
 from pop3d_jax import pop3d, sharding
 from pop3d_jax.backbones import backbone

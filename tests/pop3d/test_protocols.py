@@ -31,6 +31,9 @@ class Painted:
             embed=lambda words, _: np.eye(18)[[classes.NAMES.index(word) for word in words]]
         )
 
+    def check(self, frame):
+        pass
+
     def replicas(self):
         return [self]
 
@@ -214,7 +217,7 @@ def test_a_track_includes_the_keyframes_that_a_download_lacks(sample_data):
 def test_the_benchmarks_visible_points_are_our_pairs(sample_data):
     frame = open_dataset(sample_data / "nuscenes").split("val")[0]
     listed = np.load(sample_data / f"retrieval/matching_points/{frame.id}__points.npy")
-    ours = language.pair(frame.points_in_ego(), frame.image_from_ego, frame.image_sizes).point
+    ours = language.pair(frame.points_in_ego(), frame.read_views()).point
     np.testing.assert_array_equal(np.sort(ours), np.sort(listed))
 
 

@@ -13,7 +13,8 @@ from scipy.spatial.transform import Rotation
 
 from data_pipeline.classes import CATEGORIES
 from data_pipeline.geometry import Transform
-from data_pipeline.sources.nuscenes import LIDAR, Row
+from data_pipeline.sources.nuscenes import LIDAR
+from data_pipeline.sources.nuscenes.tables import Row
 from data_pipeline.sources.street.scene import Scene, upright_pose
 
 RELEASE = "v1.0-street"

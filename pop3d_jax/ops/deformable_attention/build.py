@@ -13,7 +13,6 @@ import filelock
 import jax
 
 from data_pipeline import files
-from pop3d_jax import caches
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +53,7 @@ def _find_nvcc() -> str:
 def _built(source: str, command: list[str], identity: str) -> Path:
     texts = [path.read_text() for path in sorted(_SOURCES.iterdir())]
     digest = hashlib.sha256(repr([texts, command, _COMMON, identity, jax.__version__]).encode())
-    library = caches.folder("kernels") / f"{Path(source).stem}-{digest.hexdigest()[:16]}.so"
+    library = files.cache_folder("kernels") / f"{Path(source).stem}-{digest.hexdigest()[:16]}.so"
     if library.is_file():
         return library
     library.parent.mkdir(parents=True, exist_ok=True)

@@ -74,7 +74,7 @@ class Occ3D(protocol.Protocol):
 
 def ray_origins(frame: Frame) -> Float[np.ndarray, "origins 3"]:
     """Up to eight of the LiDAR's past and future positions, in the vehicle frame."""
-    if (track := frame.require_lidar().track) is None:
+    if (track := frame.require_lidar().track) is None or frame.world_from_ego is None:
         raise InputError("RayIoU needs the poses of whole scenes, from the nuScenes tables.")
     origins = geometry.transform(np.linalg.inv(frame.world_from_ego), track)
     origins = origins[np.all(np.abs(origins[:, :2]) < 39, axis=1)]

@@ -40,7 +40,7 @@ class Paper(protocol.Protocol):
         scored = (truth != UNSCORED) | (majority == OTHERS)
 
         in_ego = geometry.transform(lidar.ego_from_lidar, points)
-        rows = language.pair(in_ego, frame.image_from_ego, frame.image_sizes).point
+        rows = language.pair(in_ego, frame.read_views()).point
         answers = classify(prediction.features_at(in_ego[rows]))
         around = geometry.look_up(majority, PAPER_GRID.coordinates(PAPER_GRID.clamp(points[rows])))
         return {

@@ -26,7 +26,7 @@ def rank(prediction: Prediction, queries: Sequence[retrieval.Query]) -> Iterator
     scores = np.full((len(points), len(queries)), -np.inf)
     answers = prediction.predictor.scorer.over(prediction.features_at(points[valid]))
     scores[valid] = answers.relevance([query.text for query in queries])
-    projected = language.pair(points, frame.image_from_ego, frame.image_sizes).point
+    projected = language.pair(points, frame.read_views()).point
 
     for query, score in zip(queries, scores.T, strict=True):
         relevant, visible = query.read(len(points))

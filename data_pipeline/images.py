@@ -1,0 +1,107 @@
+"""Image files, as 8-bit RGB."""
+
+import contextlib
+import io
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Literal, TypeAlias
+
+import numpy as np
+from jaxtyping import Real
+from PIL import ExifTags, Image
+
+from data_pipeline.errors import InputError
+
+Resampling: TypeAlias = Literal["bicubic", "bilinear", "area"]
+Size: TypeAlias = tuple[int, int]  # Height, width.
+
+MAX_PIXELS = 64_000_000
+_JPEG_END = b"\xff\xd9"
+
+# Pillow warns of images that are refused here anyway.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")
+
+
+def read_size(path: Path) -> Size:
+    """Reads only the header."""
+    with _opened(path) as (image, _):
+        return image.height, image.width
+
+
+def read(path: Path, size: Size) -> Image.Image:
+    with _opened(path, size) as (image, _):
+        return _rgb(image)
+
+
+def check(path: Path, size: Size) -> None:
+    """Raises what `read` would for a cut or resized file, mostly without decoding it."""
+    with _opened(path, size) as (image, file):
+        if image.format == "PNG":
+            return image.verify()
+        file.seek(0, os.SEEK_END)
+        file.seek(file.tell() - len(_JPEG_END))
+        if not (image.format == "JPEG" and file.read() == _JPEG_END):
+            image.load()
+
+
+def decode_image(encoded: bytes) -> Image.Image:
+    return _rgb(Image.open(io.BytesIO(encoded)))
+
+
+def encode_image(image: Image.Image, quality: int = 95) -> bytes:
+    image.save(buffer := io.BytesIO(), "JPEG", quality=quality, subsampling=0)
+    return buffer.getvalue()
+
+
+def resize_images(
+    images: Iterable[Image.Image], size: Size, method: Resampling = "bicubic"
+) -> Real[np.ndarray, "n h w 3"]:
+    """Stacks images at one height and width, as uint8. Averages of areas stay unrounded."""
+
+    def one(image: Image.Image) -> Real[np.ndarray, "h w 3"]:
+        if image.size == size[::-1]:
+            return np.asarray(image)
+        if method != "area":
+            return np.asarray(image.resize(size[::-1], Image.Resampling[method.upper()]))
+        bands = (
+            band.convert("F").resize(size[::-1], Image.Resampling.BOX) for band in image.split()
+        )
+        return np.dstack([np.asarray(band) for band in bands])
+
+    return np.stack([one(image) for image in images])
+
+
+def _rgb(image: Image.Image) -> Image.Image:
+    image.load()
+    if image.mode.startswith("I;16"):  # Pillow would clip these, not scale them.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return image if image.mode == "RGB" else image.convert("RGB")  # Converting always copies.
+
+
+@contextlib.contextmanager
+def _opened(path: Path, size: Size | None = None) -> Iterator[tuple[Image.Image, IO[bytes]]]:
+    too_large = f"{path} has more than {MAX_PIXELS:,} pixels. Shrink it, and its intrinsics."
+    try:
+        with path.open("rb") as file:
+            image = Image.open(file, formats=("JPEG", "PNG", "WEBP"))
+            if image.width * image.height > MAX_PIXELS:
+                raise InputError(too_large)
+            if "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation, 1) > 1:
+                raise InputError(
+                    f"{path} has an EXIF orientation, so its calibration could be for either way "
+                    "up. Store the pixels as they were calibrated, without that tag."
+                )
+            if size not in (None, (image.height, image.width)):
+                raise InputError(
+                    f"{path} is {image.width}×{image.height}, but its calibration is for "
+                    f"{size[1]}×{size[0]}. Restore the original image."
+                )
+            yield image, file
+    except Image.DecompressionBombError as error:
+        raise InputError(too_large) from error
+    except Image.UnidentifiedImageError as error:
+        raise InputError(f"{path} is no JPEG, PNG or WebP image. Restore the file.") from error
+    except (OSError, SyntaxError) as error:  # The second is Pillow's for a broken PNG.
+        raise InputError(f"Cannot read the image {path}: {error}. Restore the file.") from error

@@ -1,0 +1,78 @@
+"""The sensors, splits and archives of nuScenes, and which of its files are at hand."""
+
+import functools
+import json
+import os
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+
+from data_pipeline import files
+from data_pipeline.dataset import LeftOut
+
+# The order of the published model, whose camera embeddings depend on it.
+CAMERAS = (
+    "CAM_FRONT",
+    "CAM_FRONT_RIGHT",
+    "CAM_FRONT_LEFT",
+    "CAM_BACK",
+    "CAM_BACK_LEFT",
+    "CAM_BACK_RIGHT",
+)
+LIDAR = "LIDAR_TOP"
+SENSORS = (*CAMERAS, LIDAR)
+
+_SCENES_PER_ARCHIVE = 85
+
+
+def official_splits(releases: Sequence[str]) -> dict[str, list[str]]:
+    """Scene names by split. With only the mini release, `train` and `val` mean its own two."""
+    listing = json.loads(resources.files(__package__).joinpath("splits.json").read_text())
+    splits = {
+        name: [f"scene-{number:04d}" for number in numbers]
+        for name, numbers in listing["scenes"].items()
+    }
+    if "v1.0-mini" in releases:
+        splits |= {"train": splits["mini_train"], "val": splits["mini_val"]}
+    return splits
+
+
+def archives(releases: Sequence[str]) -> dict[str, str]:
+    """The smallest download that holds each scene's keyframes. Trainval is cut up in order."""
+    splits = official_splits(())
+    found = dict.fromkeys(splits["test"], "v1.0-test_blobs.tgz")
+    for index, scene in enumerate(sorted(splits["train"] + splits["val"])):
+        part = f"v1.0-trainval{index // _SCENES_PER_ARCHIVE + 1:02d}_keyframes.tgz"
+        found[scene] = "v1.0-mini.tgz" if "v1.0-mini" in releases else part
+    return found
+
+
+class SensorFiles:
+    """Lists each folder under `root` once. Asking a bucket about every file would take hours."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._listing = functools.cache(self._list)
+
+    def __contains__(self, filename: str) -> bool:
+        folder, _, name = filename.rpartition("/")
+        return name in self._listing(folder)
+
+    def lack(
+        self, token: str, scene: str, filenames: Sequence[str], need_lidar: bool
+    ) -> LeftOut | None:
+        """Why a keyframe cannot be used, given its files in the order of `SENSORS`."""
+        needed = SENSORS if need_lidar else CAMERAS
+        absent = {s: name for s, name in zip(needed, filenames, strict=False) if name not in self}
+        if not absent:
+            return None
+        reason = f"no file for {', '.join(absent)}"
+        reason = "none of their files in samples/" if len(absent) == len(needed) else reason
+        return LeftOut(token, scene, reason, f"{self.root}/{min(absent.values())} does not exist.")
+
+    def _list(self, folder: str) -> set[str]:
+        if not (path := self.root / folder).is_dir():
+            return set()
+        if files.in_bucket(path):
+            return {child.name for child in path.iterdir()}
+        return set(os.listdir(path))  # noqa: PTH208 Ten times as fast, on 34,149 names.

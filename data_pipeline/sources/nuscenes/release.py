@@ -1,0 +1,135 @@
+"""The frames of a nuScenes folder, read straight from its JSON tables."""
+
+import collections
+import contextlib
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data_pipeline.dataset import Dataset, LeftOut, Split
+from data_pipeline.errors import InputError
+from data_pipeline.frame import Box, Camera, Frame, Lidar
+from data_pipeline.geometry import Transform
+from data_pipeline.sources.nuscenes import layout, tables
+
+
+def table_folders(root: Path) -> list[Path]:
+    """The releases under `root`. Mini is part of trainval, so trainval replaces it."""
+    found = {path.parent.name: path.parent for path in sorted(root.glob("v1.0-*/sample.json"))}
+    if "v1.0-trainval" in found:
+        found.pop("v1.0-mini", None)
+    return list(found.values())
+
+
+def read(root: Path, *, need_lidar: bool = True) -> Dataset:
+    """Reads every release under `root`. A frame's id is its sample token."""
+    releases = [_Release(folder) for folder in table_folders(root)]
+    found: list[Frame | LeftOut] = []
+    label_names: dict[int, str] = {}
+    for release in releases:
+        with release.naming_faults():
+            found += release.frames(need_lidar)
+            label_names |= release.label_names()
+    names = [release.folder.name for release in releases]
+    splits, archives = layout.official_splits(names), layout.archives(names)
+    kind = f"nuScenes ({', '.join(names)})"
+    return Dataset(root, kind, Split.of("all", found), splits, label_names, archives)
+
+
+class _Cameras(Sequence[Camera]):
+    """Made when asked for: making all 200,000 would be most of the time it takes to open."""
+
+    def __init__(self, root: Path, keyframes: tables.Keyframes, row: int) -> None:
+        self._root, self._keyframes, self._row = root, keyframes, row
+
+    def __len__(self) -> int:
+        return len(layout.CAMERAS)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._cameras[index]
+
+    @functools.cached_property
+    def _cameras(self) -> tuple[Camera, ...]:
+        table, row = self._keyframes, self._row
+        paths = [self._root / filename for filename in table.rows[row][-1]]
+        sizes = [(height, width) for height, width in table.sizes[row].tolist()]
+        matrices = table.intrinsics[row], table.ego_from_sensor[row]
+        return tuple(map(Camera, layout.CAMERAS, paths, sizes, *matrices))
+
+
+class _Release:
+    """One folder of tables, such as v1.0-mini."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.root = folder, folder.parent
+        self._present = layout.SensorFiles(self.root)
+
+    @contextlib.contextmanager
+    def naming_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(
+                f"The tables in {self.folder} have a missing or wrong token or field ({error}). "
+                "Unpack them again, all from one release."
+            ) from error
+
+    def frames(self, need_lidar: bool) -> Iterator[Frame | LeftOut]:
+        table, labels = tables.keyframes(self.folder), self._label_files()
+        for token, scene in table.incomplete:
+            yield LeftOut(token, scene, "a sensor missing from sample_data.json")
+        ego_from_lidar = table.ego_from_sensor[:, -1]
+        places = (table.world_from_ego @ ego_from_lidar)[:, :3, 3]
+        for _, group in itertools.groupby(range(len(places)), key=lambda row: table.rows[row][1]):
+            track = places[rows := list(group)]
+            for row in rows:
+                token, scene, time_us, sweep, filenames = table.rows[row]
+                points, world_from_ego = self.root / filenames[-1], table.world_from_ego[row]
+                yield self._present.lack(token, scene, filenames, need_lidar) or Frame(
+                    id=token,
+                    cameras=_Cameras(self.root, table, row),
+                    lidar=Lidar(points, ego_from_lidar[row], labels=labels.get(sweep), track=track),
+                    scene=scene,
+                    timestamp_us=time_us,
+                    world_from_ego=world_from_ego,
+                    read_boxes=functools.partial(self._boxes, token, world_from_ego),
+                )
+
+    def label_names(self) -> dict[int, str]:
+        rows = tables.read(self.folder, "category").values()
+        return {row["index"]: row["name"] for row in rows if "index" in row}
+
+    def _label_files(self) -> dict[str, Path]:
+        if not (self.folder / "lidarseg.json").is_file():
+            return {}
+        rows = tables.read(self.folder, "lidarseg").values()
+        names = {row["sample_data_token"]: row["filename"] for row in rows}
+        return {token: self.root / name for token, name in names.items() if name in self._present}
+
+    def _boxes(self, token: str, world_from_ego: Transform) -> list[Box]:
+        with self.naming_faults():
+            rows = self._annotations.get(token, [])
+            ego_from_boxes = np.linalg.inv(world_from_ego) @ tables.poses(self.folder, rows)
+            return [
+                # nuScenes lists width, length, height.
+                Box(row["category"], ego_from_box, np.array(row["size"])[[1, 0, 2]])
+                for row, ego_from_box in zip(rows, ego_from_boxes, strict=True)
+            ]
+
+    @functools.cached_property
+    def _annotations(self) -> dict[str, list[tables.Row]]:
+        """Read on first use: the table has a million rows, and only scoring needs it."""
+        by_sample = collections.defaultdict(list)
+        if (self.folder / "sample_annotation.json").is_file():
+            categories, instances = (tables.read(self.folder, n) for n in ("category", "instance"))
+            for row in tables.read(self.folder, "sample_annotation").values():
+                category = categories[instances[row["instance_token"]]["category_token"]]
+                row["category"] = category["name"]
+                by_sample[row["sample_token"]].append(row)
+        return by_sample

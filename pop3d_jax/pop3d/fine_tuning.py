@@ -1,0 +1,36 @@
+"""Starting a run from a trained model."""
+
+from pathlib import Path
+
+import jax
+
+from data_pipeline.errors import InputError
+from data_pipeline.targets.stored import Targets
+from pop3d_jax.pop3d import description
+from pop3d_jax.pop3d.model import Model
+from pop3d_jax.pop3d.network import Pop3D
+from pop3d_jax.pop3d.recipe import Recipe
+
+
+def load(folder: str | Path, recipe: Recipe, targets: Targets) -> Model:
+    """The model, if its weights fit the recipe's network and speak the language of its targets."""
+    model = Model.load(folder)
+    own = model.description
+    if "model" in own.teacher and "model" in targets.identity:
+        same_words = own.teacher["model"]["weights"] == targets.identity["model"]["weights"]
+    else:  # Features from elsewhere, for which only the name of the text model is on record.
+        same_words = own.recipe.teacher.name == recipe.teacher.name
+    if not same_words or own.features != targets.width:
+        raise InputError(
+            f"{folder} learned from the teacher {own.recipe.teacher.name}, and these targets come "
+            f"from a different teacher, {recipe.teacher.name}. Set teacher.name to the first."
+        )
+    wanted = Pop3D(recipe.model, targets.width).abstract_params()
+    shapes = [jax.tree.map(lambda array: array.shape, tree) for tree in (model.params, wanted)]
+    if shapes[0] != shapes[1] or own.recipe.model.encoder.heads != recipe.model.encoder.heads:
+        changes = "; ".join(description.differences(own.recipe.model, recipe.model))
+        raise InputError(
+            f"The weights of {folder} do not fit this preset. Under `model`, {changes}. Use the "
+            "preset that it was trained with."
+        )
+    return model

@@ -1,0 +1,51 @@
+"""Places in space, drawn on a camera's image."""
+
+import numpy as np
+from jaxtyping import Float
+from PIL import Image, ImageDraw
+
+from data_pipeline import geometry
+from data_pipeline.frame import Camera, Frame
+
+_THUMBNAIL = 320, 200
+_THUMBNAIL_METRES = 10.0  # How wide a thumbnail is at the distance of its subject.
+
+
+def points_over(camera: Camera, points_in_ego: Float[np.ndarray, "points 3"]) -> Image.Image:
+    """From red at 3 m to blue at 50 m. With a right calibration, colours change at outlines."""
+    image = camera.read()
+    points = points_in_ego[geometry.in_view(camera.image_from_ego, points_in_ego)]
+    pixels, depth = geometry.project(camera.pixel_from_ego, points)
+    hues = np.interp(np.log(depth), np.log([3, 50]), [0, 250])
+    # Dense sweeps get small dots, which leave the image visible.
+    radius = np.clip(0.15 * np.sqrt(image.width * image.height / max(len(points), 1)), 0.5, 3)
+    canvas = ImageDraw.Draw(image)
+    for index in np.argsort(-depth):
+        canvas.circle(pixels[index].tolist(), radius, f"hsl({hues[index]:.0f}, 100%, 50%)")
+    return image
+
+
+def best_camera(frame: Frame, point_in_ego: Float[np.ndarray, "3"]) -> Camera:
+    """The one that sees the point nearest its middle."""
+
+    def off_centre(camera: Camera) -> float:
+        uv, depth = geometry.project(camera.image_from_ego, point_in_ego[None])
+        return np.abs(uv - 0.5).max() if depth[0] > 0 else np.inf
+
+    return min(frame.cameras, key=off_centre)
+
+
+def thumbnail(camera: Camera, point_in_ego: Float[np.ndarray, "3"]) -> Image.Image:
+    """The surroundings of a point, with a ring around it."""
+    image, shape = camera.read(), np.array(_THUMBNAIL)
+    (pixel,), (depth,) = geometry.project(camera.pixel_from_ego, point_in_ego[None])
+    wanted = camera.intrinsics[0, 0] * _THUMBNAIL_METRES / max(depth, 1) / shape[0]
+    scale = min(wanted, *(image.size / shape))
+    corner = np.clip(pixel - scale * shape / 2, 0, np.maximum(image.size - scale * shape, 0))
+    (left, top), (right, bottom) = corner, np.minimum(corner + scale * shape, image.size)
+    crop = image.resize(_THUMBNAIL, Image.Resampling.BICUBIC, (left, top, right, bottom))
+    for colour, radius, width in (("black", 15, 4), ("yellow", 14, 2)):
+        ImageDraw.Draw(crop).circle(
+            ((pixel - corner) / scale).tolist(), radius, None, colour, width
+        )
+    return crop

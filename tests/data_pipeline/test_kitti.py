@@ -1,0 +1,75 @@
+import shutil
+
+import numpy as np
+import pytest
+
+from data_pipeline import geometry
+from data_pipeline.errors import InputError
+from data_pipeline.sources import open_dataset
+
+
+@pytest.fixture
+def root(sample_data, tmp_path):
+    return shutil.copytree(sample_data / "kitti", tmp_path / "kitti", copy_function=shutil.copyfile)
+
+
+def matrices(path):
+    lines = [line.split(":") for line in path.read_text().splitlines() if line]
+    return {key: np.array(values.split(), float).reshape(3, -1) for key, values in lines}
+
+
+def test_points_project_as_the_benchmark_says(root):
+    for frame in open_dataset(root).frames:
+        given, points = matrices(root / f"training/calib/{frame.id}.txt"), frame.lidar.read()
+        rectified = geometry.transform(given["Tr_velo_to_cam"], points) @ given["R0_rect"].T
+        wanted, depth = geometry.project(given["P2"], rectified)
+        found, _ = geometry.project(frame.cameras[0].pixel_from_ego, frame.points_in_ego())
+        np.testing.assert_allclose(found[depth > 2], wanted[depth > 2], atol=1e-6)
+
+
+def test_boxes_project_onto_their_annotated_rectangles(root):
+    signs = np.indices((2, 2, 2)).reshape(3, -1).T - 0.5
+    for frame in open_dataset(root).frames[1:]:
+        lines = (root / f"training/label_2/{frame.id}.txt").read_text().splitlines()
+        for box, line in zip(frame.read_boxes(), lines, strict=False):
+            corners = geometry.transform(box.ego_from_box, signs * box.size)
+            pixels, _ = geometry.project(frame.cameras[0].pixel_from_ego, corners)
+            rectangle = np.array(line.split()[4:8], float)
+            np.testing.assert_allclose([*pixels.min(0), *pixels.max(0)], rectangle, atol=4)
+            assert box.ego_from_box[2, 2] > 0.99
+    (person,) = (first := open_dataset(root).frames[0]).read_boxes()
+    assert person.category == "pedestrian" and person.contains(first.points_in_ego()).sum() > 300
+    assert abs(person.ego_from_box[2, 3] - person.size[2] / 2) < 0.3  # On the ground.
+
+
+def test_the_testing_half_is_never_trained_on(root):
+    shutil.copytree(root / "training", root / "testing")
+    dataset = open_dataset(root)
+    train, val = ([frame.id for frame in split] for split in dataset.training_splits())
+    assert (train, val) == (["000000", "000001"], ["000002"])
+    assert dataset.split("test")[0].id == "testing-000000"
+    (root / "ImageSets").mkdir()
+    (root / "ImageSets/val.txt").write_text("000001\r\n007000\r\n")
+    assert [frame.id for frame in open_dataset(root).training_splits()[0]] == ["000000", "000002"]
+
+
+def test_an_odometry_sequence(root, tmp_path):
+    folder = shutil.copytree(root / "training", tmp_path / "odometry/sequences/08")
+    given = matrices(root / "training/calib/000001.txt")
+    rows = {"P2": given["P2"], "Tr": given["R0_rect"] @ given["Tr_velo_to_cam"]}
+    (folder / "calib.txt").write_text(
+        "".join(f"{k}: {' '.join(map(str, v.flat))}\n" for k, v in rows.items())
+    )
+    (folder / "times.txt").write_text("0.0\n1.04e-01\n2.1e-01\n")
+    (folder / "poses.txt").write_text("".join(f"1 0 0 0 0 1 0 0 0 0 1 {z}\n" for z in (0, 2, 4)))
+    frame = open_dataset(tmp_path / "odometry").split("val")[1]
+    assert (frame.id, frame.scene, frame.timestamp_us) == ("08-000001", "08", 104_000)
+    np.testing.assert_allclose(frame.image_from_ego, open_dataset(root).frames[1].image_from_ego)
+    np.testing.assert_allclose(frame.world_from_ego[:3, 3], (2, 0, 0), atol=0.05)
+
+
+def test_a_bad_calibration_is_named(root):
+    path = root / "training/calib/000001.txt"
+    path.write_text(path.read_text().replace("R0_rect: 9", "R0_rect: nan 9"))
+    with pytest.raises(InputError, match=r"000001\.txt: R0_rect must"):
+        open_dataset(root)

@@ -1,0 +1,32 @@
+import jax
+import numpy as np
+import pytest
+
+from pop3d_jax import cli, pop3d
+from pop3d_jax.backbones import backbone
+from pop3d_jax.pop3d.description import Description
+from pop3d_jax.pop3d.network import Pop3D
+from pop3d_jax.teachers import Teacher
+from tests import tiny
+
+
+@pytest.fixture
+def error_of(capsys):
+    def run(*words):
+        assert cli.main([str(word) for word in words]) == 1
+        return capsys.readouterr().err
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def untrained(teacher_folder, frame, tmp_path_factory):
+    """The folder of an exported model with random weights, which fills a tenth of its grid."""
+    recipe = pop3d.load_recipe("cpu", tiny.overrides(teacher_folder))
+    params = Pop3D(recipe.model, tiny.WIDTH).fresh_params(jax.random.key(0))
+    params["backbone"] = backbone.load_weights(recipe.model.backbone)
+    description = Description(recipe, Teacher(recipe.teacher).identity, tiny.WIDTH, "none")
+    cut = np.quantile(pop3d.Model(description, params).predict(frame).occupancy, 0.9)
+    params["occupancy_head"]["output"]["bias"] += np.float32([np.log(cut / (1 - cut)), 0])
+    pop3d.Model(description, params).export(folder := tmp_path_factory.mktemp("untrained"))
+    return folder
