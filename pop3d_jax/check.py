@@ -76,7 +76,7 @@ def _holdings(dataset: Dataset, swept: Sequence[Frame]) -> Iterator[str]:
     yield f"{dataset.root}: {dataset.kind}"
     labelled = sum(bool(frame.require_lidar().labels) for frame in swept)
     placed = sum(frame.world_from_ego is not None for frame in frames)
-    yield f"{len(frames)} frames with images, in {len({frame.scene for frame in frames})} scenes"
+    yield f"{len(frames)} frames with images; scenes: {len({frame.scene for frame in frames})}"
     yield f"{len(swept)} with LiDAR, {labelled} with point labels, {placed} with a world pose"
     counts = collections.Counter(camera.name for frame in frames for camera in frame.cameras)
     cameras = {camera.name: camera for frame in frames for camera in frame.cameras}

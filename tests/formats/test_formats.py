@@ -9,6 +9,8 @@ import pytest
 from data_pipeline import records
 from pop3d_jax import pop3d
 from pop3d_jax.pop3d import description, examples
+from pop3d_jax.pop3d.search import index
+from pop3d_jax.teachers import QueryScorer, QuerySpec
 from pop3d_jax.training import checkpoints, optimiser, step
 from tests.formats.write import answers
 
@@ -16,7 +18,7 @@ VERSIONS = sorted(Path(__file__).parent.glob("version-*"))
 
 
 def test_the_current_formats_are_among_them():
-    current = max(each.FORMAT_VERSION for each in (records, description, checkpoints))
+    current = max(each.FORMAT_VERSION for each in (records, description, checkpoints, index))
     assert [folder.name for folder in VERSIONS] == [f"version-{n + 1}" for n in range(current)]
 
 
@@ -39,3 +41,10 @@ def test_an_export_a_checkpoint_and_prepared_shards(folder):
     for name, found in answers(exported, keyframe).items():
         np.testing.assert_allclose(found, wanted[name], atol=1e-4)
         assert np.ptp(wanted[name]) > 0.01
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+def test_an_index(folder):
+    scorer = QueryScorer(lambda texts: np.eye(3)[[int(texts[0])]], QuerySpec(("{}",), ("0", "2")))
+    position, score = index.best_site(folder / "index.safetensors", scorer, "1")
+    assert position.tolist() == [4, 5, 6] and score > 0.99

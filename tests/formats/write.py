@@ -1,4 +1,4 @@
-"""python -m tests.formats.write FOLDER: stores a tiny run and export in the current formats.
+"""python -m tests.formats.write FOLDER: stores a tiny run, export and index in the current formats.
 
 Run it once for each new format version. The data is simulated, and the weights are a short
 pattern, repeated so that they compress.
@@ -18,6 +18,7 @@ from data_pipeline.targets.stored import FromTeacher, StorageSpec
 from pop3d_jax import pop3d
 from pop3d_jax.pop3d.description import RUN_FILE, Description
 from pop3d_jax.pop3d.network import Pop3D
+from pop3d_jax.pop3d.search import index, sites
 from pop3d_jax.training import checkpoints, optimiser, step
 from tests import tiny
 
@@ -46,6 +47,9 @@ def main(folder):
         for form in ("maps", "rows"):
             builder = keyframes.KeyframeBuilder(FromTeacher(teacher, StorageSpec(form)))
             keyframe = builder.prepare(folder / "run/prepared", [frame])[0]
+
+    entry = sites.Sites(np.float32([[1, 2, 3], [4, 5, 6], [7, 8, 9]]), np.eye(3, dtype="f4"))
+    index.write(folder / "index.safetensors", entry)
 
     recipe = pop3d.load_recipe("cpu", tiny.overrides(Path("tiny")))
     description = Description(recipe, teacher.identity, teacher.features, "1 frame")
