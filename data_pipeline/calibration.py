@@ -9,8 +9,9 @@ from pydantic import PlainValidator
 from data_pipeline.geometry import Transform
 from data_pipeline.images import Size
 
-# A principal point that is this share of the image off centre, both ways, betrays a resized image.
-_OFF_CENTRE = 0.12
+# A principal point that is this share of the image off centre betrays a resized image.
+_OFF_BOTH_WAYS, _OFF_ONE_WAY = 0.12, 0.22
+_LEAST_FOCAL_LENGTH = 1 / 16  # Of the image's longer side. That of a 220° fisheye is a quarter.
 
 
 def numbers(values: Any, *shape: int) -> np.ndarray:
@@ -42,12 +43,17 @@ def pinhole(values: Any) -> Float[np.ndarray, "3 3"]:
     return matrix
 
 
-def check_fit(intrinsics: Float[np.ndarray, "3 3"], size: Size) -> None:
+def check_fit(intrinsics: Float[np.ndarray, "3 3"], size: Size, *, cropped: bool = False) -> None:
     """Refuses intrinsics that were evidently made for an image of another size."""
     (cx, cy), (height, width) = intrinsics[:2, 2].tolist(), size
+    if (focal := min(intrinsics[0, 0], intrinsics[1, 1])) < _LEAST_FOCAL_LENGTH * max(size):
+        raise ValueError(
+            f"do not fit an image of {width}×{height}: their focal length is {focal:g}. Give "
+            "them in pixels"
+        )
     across, down = cx / width - 0.5, cy / height - 0.5
-    resized = across * down > 0 and min(abs(across), abs(down)) > _OFF_CENTRE
-    if resized or max(abs(across), abs(down)) >= 0.5:
+    resized = across * down > 0 and min(abs(across), abs(down)) > _OFF_BOTH_WAYS
+    if not cropped and (resized or max(abs(across), abs(down)) > _OFF_ONE_WAY):
         raise ValueError(
             f"do not fit an image of {width}×{height}: their centre is at ({cx:.0f}, {cy:.0f}). "
             "If the image was resized, scale fx, fy, cx and cy with it"
@@ -56,4 +62,3 @@ def check_fit(intrinsics: Float[np.ndarray, "3 3"], size: Size) -> None:
 
 Pose = Annotated[np.ndarray, PlainValidator(rigid)]
 Intrinsics = Annotated[np.ndarray, PlainValidator(pinhole)]
-Vector = Annotated[np.ndarray, PlainValidator(lambda values: numbers(values, 3))]

@@ -39,6 +39,7 @@ class LeftOut:
     scene: str
     reason: str  # Frames are counted by it.
     detail: str = ""  # A sentence that names the file.
+    follows: str | None = None  # The id of the last usable frame before it.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,8 +52,16 @@ class Split(Sequence[Frame]):
 
     @classmethod
     def of(cls, name: str, found: Collection[Frame | LeftOut]) -> "Split":
-        frames = tuple(frame for frame in found if isinstance(frame, Frame))
-        return cls(name, frames, tuple(frame for frame in found if isinstance(frame, LeftOut)))
+        frames: list[Frame] = []
+        left_out = []
+        for frame in found:
+            if isinstance(frame, Frame):
+                frames.append(frame)
+            else:
+                left_out.append(
+                    dataclasses.replace(frame, follows=frames[-1].id if frames else None)
+                )
+        return cls(name, tuple(frames), tuple(left_out))
 
     @overload
     def __getitem__(self, index: int) -> Frame: ...
@@ -68,6 +77,11 @@ class Split(Sequence[Frame]):
 
     def __len__(self) -> int:
         return len(self.frames)
+
+    @property
+    def ids(self) -> set[str]:
+        """With those of the frames that are left out."""
+        return {frame.id for frame in self.frames} | {frame.id for frame in self.left_out}
 
     def share_of_scenes(self, share: float) -> "Split":
         """The frames of that share of the scenes, spread evenly over their sorted names."""
@@ -105,10 +119,13 @@ class Dataset:
         """Selects frames; all of them without a name.
 
         `name` is looked up as `splits/NAME.txt` under the root, then as an official split, then
-        as the path of a list. A list holds one scene name or frame id a line.
+        as the path of a list. A list holds one scene name or frame id a line. Where there is
+        no "train" or "val", they are those that training would use.
         """
         if name is None:
             return self.frames
+        if name in ("train", "val") and not (name in self.official_splits or self._has(name)):
+            return self.training_splits()[name == "val"]
         if not (split := self.select(name, self._members(name))):
             raise InputError(f"The split '{name}' of {self.root} has {split.why_empty()}")
         return split
@@ -119,13 +136,14 @@ class Dataset:
             return self.split(val)
         if train != "train" or self._has(train):
             return self._rest(val, self.split(train))
-        frames = self._outside(())
+        frames = list(self._by_id(val, self._outside(Split("none", ()))))
         scenes = sorted({frame.scene for frame in frames})
         if len(scenes) < 2:  # In one piece, since neighbouring frames look alike.
             frames.sort(key=lambda frame: frame.timestamp_us)
             last = frames[len(frames) * 9 // 10 :]
             log.info("No splits and one scene: holding out its last %d frames.", len(last))
-            return self._by_id(val, last)
+            ids = {frame.id for frame in last}
+            return self._by_id(val, ids | {f.id for f in self.frames.left_out if f.follows in ids})
         held_out = scenes[9::10] or scenes[-1:]
         log.info("No splits: holding out every tenth scene (%s).", ", ".join(held_out))
         return self.select(val, set(held_out))
@@ -187,15 +205,15 @@ class Dataset:
             tuple(f for f in self.frames.left_out if f.id in members or f.scene in members),
         )
 
-    def _by_id(self, name: str, frames: Sequence[Frame]) -> Split:
+    def _by_id(self, name: str, ids: set[str]) -> Split:
         """Unlike `select`, it cannot take an id for the name of a scene."""
-        ids = {frame.id for frame in frames}
-        return Split(name, tuple(frame for frame in self.frames if frame.id in ids))
+        frames = tuple(frame for frame in self.frames if frame.id in ids)
+        return Split(name, frames, tuple(f for f in self.frames.left_out if f.id in ids))
 
-    def _outside(self, taken: Sequence[Frame]) -> list[Frame]:
-        """The frames that are neither `taken` nor kept for testing."""
-        ids = {frame.id for frame in (*taken, *(self.split("test") if self._has("test") else ()))}
-        return [frame for frame in self.frames if frame.id not in ids]
+    def _outside(self, taken: Split) -> set[str]:
+        """The ids that are neither `taken` nor kept for testing."""
+        test = self.select("test", self._members("test")) if self._has("test") else taken
+        return self.frames.ids - taken.ids - test.ids
 
     def _rest(self, name: str, taken: Split) -> Split:
         rest = self._by_id(name, self._outside(taken))

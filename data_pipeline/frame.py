@@ -73,7 +73,8 @@ class Camera:
         return np.diag([1 / width, 1 / height, 1]) @ self.pixel_from_ego
 
     def check(self) -> None:
-        images.check(self.image, self._stored_size)
+        for path in filter(None, (self.image, self.mask)):
+            images.check(path, self._stored_size)
 
     def read(self) -> Image.Image:
         """Without distortion, and grey where it is ignored."""
@@ -139,6 +140,8 @@ class Lidar:
                 f"{self.points} has no point labels. For nuScenes, unpack nuScenes-lidarseg into "
                 "the same folder."
             )
+        if not self.labels.is_file():
+            raise InputError(f"{self.labels} does not exist. Restore it, or remove `labels`.")
         return self.labels
 
     def read_labels(self) -> UInt8[np.ndarray, "points"]:
@@ -189,6 +192,13 @@ class Frame:
         ignored = np.array([camera.read_ignored() for camera in self.cameras])
         return Views(self.image_from_ego, sizes, ignored)
 
+    def sees(self, points_in_ego: geometry.Points) -> Bool[np.ndarray, "*points"]:
+        """Which finite points are in some camera's view, hidden or not."""
+        views = self.read_views()
+        return np.any(
+            [views.sees(each, points_in_ego) for each in range(len(self.cameras))], axis=0
+        )
+
     def read_images(self) -> list[Image.Image]:
         return [camera.read() for camera in self.cameras]
 
@@ -208,7 +218,7 @@ class Frame:
     def fingerprint(self, *more_files: Path, lidar: bool = True) -> str:
         """Changes with the calibration or the sensor files, but not when the data is moved.
 
-        A file enters by its size and its last 4 KiB: reading all of nuScenes would take hours.
+        A file enters by its size and 4 KiB at each end: reading all of nuScenes would take hours.
         """
         lenses = [camera.view.lens for camera in self.cameras if camera.view]
         digest = hashlib.sha256((self.id + "".join(map(repr, lenses))).encode())
@@ -222,6 +232,7 @@ class Frame:
             digest.update((matrix.round(4) + 0.0).tobytes())
         for path in (*paths, *more_files):
             with path.open("rb") as file:
+                digest.update(file.read(4096))
                 file.seek(0, os.SEEK_END)
                 file.seek(max((size := file.tell()) - 4096, 0))
                 digest.update(str(size).encode() + file.read())

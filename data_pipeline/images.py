@@ -76,7 +76,9 @@ def resize_images(
 def _rgb(image: Image.Image) -> Image.Image:
     image.load()
     if image.mode.startswith("I;16"):  # Pillow would clip these, not scale them.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        values = np.asarray(image)
+        depth = next(bits for bits in (8, 10, 12, 14, 16) if int(values.max()) < 1 << bits)
+        image = Image.fromarray((values >> depth - 8).astype(np.uint8))
     return image if image.mode == "RGB" else image.convert("RGB")  # Converting always copies.
 
 
@@ -102,6 +104,6 @@ def _opened(path: Path, size: Size | None = None) -> Iterator[tuple[Image.Image,
     except Image.DecompressionBombError as error:
         raise InputError(too_large) from error
     except Image.UnidentifiedImageError as error:
-        raise InputError(f"{path} is no JPEG, PNG or WebP image. Restore the file.") from error
+        raise InputError(f"{path} is no JPEG, PNG or WebP image. Convert or restore it.") from error
     except (OSError, SyntaxError) as error:  # The second is Pillow's for a broken PNG.
         raise InputError(f"Cannot read the image {path}: {error}. Restore the file.") from error

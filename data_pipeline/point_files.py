@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pydantic
 from etils import epy
 from jaxtyping import Float
 
@@ -34,7 +35,8 @@ def read(path: Path, columns: int) -> Float[np.ndarray, "points 3"]:
                 points = _ply(content)
         points = points[:, :3].astype(np.float64)
     except Exception as error:  # Each library has several kinds of error for a damaged file.
-        raise InputError(f"Cannot read the points in {path}: {error}. Restore the file.") from error
+        cause = "its header is wrong" if isinstance(error, pydantic.ValidationError) else error
+        raise InputError(f"Cannot read the points in {path}: {cause}. Write it again.") from error
     _check_count(path, len(points))
     return np.where(np.isfinite(points).all(axis=1, keepdims=True), points, np.nan)
 

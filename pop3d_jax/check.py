@@ -19,10 +19,12 @@ _LISTED = 20  # Lines under one heading.
 
 @dataclasses.dataclass(frozen=True)
 class Report:
-    """Attributes:
-    missing: Frames that commands leave out, and where to get their files.
-    faults: What makes a command skip a frame or stop.
-    doubts: Signs of a wrong calibration.
+    """Lines of text under headings.
+
+    Attributes:
+        missing: Frames that commands leave out, and where to get their files.
+        faults: What makes a command skip a frame or stop.
+        doubts: Signs of a wrong calibration.
     """
 
     found: list[str]
@@ -50,6 +52,8 @@ def check(data: str | Path, out: str | Path = "check", frames: int = 3) -> Repor
     faults += filter(None, found + damage.faults(unswept, lidar=False))
     if not (dataset.frames or faults):
         faults.append(f"{dataset.root} has no usable frame.")
+    labels = filter(None, (frame.require_lidar().labels for frame in swept))
+    faults += [f"The labels {path} do not exist." for path in labels if not path.is_file()]
     splits = []
     for name in dataset.split_names():
         try:
@@ -85,8 +89,8 @@ def _holdings(dataset: Dataset, swept: Sequence[Frame]) -> Iterator[str]:
         span = np.degrees(2 * np.arctan(width / 2 / camera.intrinsics[0, 0]))
         heading = np.degrees(np.arctan2(*camera.ego_from_camera[1::-1, 2]))
         yield (
-            f"Camera {name}: {width}×{height}, {span:.0f}° wide, turned {abs(heading):.0f}° to the "
-            f"{'left' if heading > 0 else 'right'}, in {counts[name]} frames"
+            f"Camera {name}: {width}×{height}, {span:.0f}° wide, yaw {round(heading)}°, "
+            f"in {counts[name]} frames"
         )
 
 
@@ -121,8 +125,12 @@ def _doubts(frame: Frame) -> Iterator[tuple[str, str]]:
             doubt = "looks at the sky. Its z axis must point forward, and y down."
         elif index not in sighted:
             doubt = f"sees no LiDAR point of frame {frame.id}. Is a pose inverted, or its mask?"
-        elif camera.ego_from_camera[2, 1] > 0.5:
-            doubt = "is upside down. Its y axis must point down the image."
+        elif camera.ego_from_camera[2, 1] > 0.5 or abs(camera.ego_from_camera[2, 0]) > 0.7:
+            doubt = "is on its side or upside down. Is its pose inverted?"
+        elif np.quantile(np.asarray(camera.read()), 0.99) < 20:
+            doubt = (
+                f"is nearly black in frame {frame.id}. Colour images must use their whole range."
+            )
         if doubt:
             yield f"camera {camera.name}", f"{camera.name} {doubt}"
     distance = np.linalg.norm(points[:, :2], axis=1)

@@ -31,6 +31,8 @@ def open_dataset(path: str | Path, *, need_lidar: bool = True) -> Dataset:
 def read(path: str | Path, *, need_lidar: bool) -> Dataset:
     """Whatever is there, however little of it can be used."""
     root = files.absolute(path)
+    if not root.exists():
+        raise InputError(f"Found no dataset at {root}: it does not exist. Check the path.")
     listing = root if root.suffix == ".jsonl" else root / frame_list.LISTING
     if listing.is_file():
         return frame_list.read(listing, need_lidar=need_lidar)

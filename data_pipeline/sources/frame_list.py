@@ -1,17 +1,17 @@
-"""Any rig, described by `frames.jsonl`. docs/data.md has the format."""
+"""Any rig, described by `frames.jsonl`. docs/own-data.md has the format."""
 
 import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pydantic
 from pydantic import AfterValidator, Field, FiniteFloat, PositiveInt
 
 from data_pipeline import calibration, damage, files, images, lens, point_files
-from data_pipeline.calibration import Intrinsics, Pose, Vector
+from data_pipeline.calibration import Intrinsics, Pose
 from data_pipeline.dataset import Dataset, LeftOut, Split
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Box, Camera, Frame, Lidar
@@ -26,14 +26,20 @@ def _can_name_a_file(text: str) -> str:
     return text
 
 
+_Length = Annotated[FiniteFloat, Field(gt=0)]
 _Name = Annotated[str, Field(min_length=1), AfterValidator(_can_name_a_file)]
 _File = Annotated[
     str, Field(pattern=r"^[^\x00]+$"), AfterValidator(lambda path: path.replace("\\", "/"))
 ]
 
 
-class _Entry(pydantic.BaseModel, extra="forbid", coerce_numbers_to_str=True):
-    pass
+class _Entry(pydantic.BaseModel, coerce_numbers_to_str=True):
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _keys_are_known(cls, entry: Any) -> Any:
+        if isinstance(entry, dict) and (unknown := entry.keys() - cls.model_fields):
+            raise ValueError(f"{min(unknown)!r} is none of the keys {', '.join(cls.model_fields)}")
+        return entry
 
 
 class _Camera(_Entry):
@@ -47,6 +53,12 @@ class _Camera(_Entry):
     world_from_ego: Pose | None = None
     width: PositiveInt | None = None
     height: PositiveInt | None = None
+
+    @pydantic.field_validator("distortion", mode="before")
+    @classmethod
+    def _flat(cls, values: Any) -> list[Any]:
+        """OpenCV gives a matrix of one row or column."""
+        return np.ravel([] if values is None else values).tolist()
 
     @pydantic.model_validator(mode="after")
     def _fields_agree(self) -> Self:
@@ -79,7 +91,7 @@ class _Lidar(_Entry):
 class _Box(_Entry):
     category: str
     ego_from_box: Pose
-    size: Vector
+    size: tuple[_Length, _Length, _Length]
 
 
 class _Line(_Entry):
@@ -112,6 +124,8 @@ def read(listing: Path, *, need_lidar: bool = True) -> Dataset:
             line = _Line.model_validate_json(text)
             found.append(_frame(root, line, need_lidar, mask_size))
         except pydantic.ValidationError as error:
+            if not error.errors()[0]["loc"] and error.errors()[0]["type"] != "value_error":
+                place += " Write each frame as a JSON object on one line."
             raise InputError.of(place, error) from error
         except InputError as error:
             raise InputError(f"{place} {error}") from error
@@ -119,6 +133,8 @@ def read(listing: Path, *, need_lidar: bool = True) -> Dataset:
             raise InputError(
                 f"{place} The id {line.id!r} is repeated from line {first}. Ids must differ."
             )
+    if not found:
+        raise InputError(f"{listing} is empty. Write one frame a line.")
     return Dataset(root, "a frame list", Split.of("all", found))
 
 
@@ -144,9 +160,11 @@ def _frame(
         size = sizes[entry.name]
         _check_size(root, entry, size)
         if entry.mask and mask_size(root / entry.mask) != size:
-            raise InputError(f"The mask {root / entry.mask} must have the size of its image.")
+            raise InputError(
+                f"The mask {root / entry.mask} must be {size[1]}×{size[0]}, as its image."
+            )
         cameras += _cameras(root, line, entry, size)
-    boxes = [Box(box.category, box.ego_from_box, box.size) for box in line.boxes]
+    boxes = [Box(box.category, box.ego_from_box, np.array(box.size)) for box in line.boxes]
     return Frame(
         id=line.id,
         cameras=tuple(cameras),
@@ -160,14 +178,12 @@ def _frame(
 
 def _check_size(root: Path, entry: _Camera, size: images.Size) -> None:
     opening = f"The intrinsics of {entry.name!r}"
-    if entry.width is None:
-        try:
-            calibration.check_fit(entry.intrinsics, size)
-        except ValueError as error:
-            raise InputError(
-                f"{opening} {error}. If it really is cropped so, give its `width` and `height`."
-            ) from error
-    elif (entry.height, entry.width) != size:
+    try:
+        calibration.check_fit(entry.intrinsics, size, cropped=entry.width is not None)
+    except ValueError as error:
+        hint = "" if entry.width else " For an image cropped off centre, add `width` and `height`."
+        raise InputError(f"{opening} {error}.{hint}") from error
+    if entry.width is not None and (entry.height, entry.width) != size:
         raise InputError(
             f"{opening} are for {entry.width}×{entry.height}, but {root / entry.image} is "
             f"{size[1]}×{size[0]}. If it was resized, scale fx, fy, cx and cy with it."

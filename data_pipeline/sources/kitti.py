@@ -5,6 +5,7 @@ The vehicle frame is that of the LiDAR, lowered to the road.
 
 import dataclasses
 import functools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -53,15 +54,25 @@ def read(root: Path, *, need_lidar: bool = True) -> Dataset:
             found += _objects(folder, "", need_lidar)
     for path in root.glob("ImageSets/*.txt"):
         if path.stem != "test":
-            splits[path.stem] = files.read_text(path).split()
+            splits[path.stem] = list(_image_set(path))
     return Dataset(root, "KITTI", Split.of("all", found), splits)
 
 
+def _image_set(path: Path) -> Iterator[str]:
+    for number, words in _lines(path):
+        if not re.fullmatch(r"\d{6}", name := " ".join(words)):
+            raise InputError(f"{path}, line {number}: {name[:80]!r} must be an id of six digits.")
+        yield name
+
+
 def _objects(folder: Path, prefix: str, need_lidar: bool) -> Iterator[Frame | LeftOut]:
-    for image in _images(folder):
-        name, path = prefix + image.stem, folder / "calib" / f"{image.stem}.txt"
-        if not path.is_file():
-            yield LeftOut(name, "", "no calibration", f"{path} does not exist.")
+    present = {image.stem: image for image in _images(folder)}
+    for stem in sorted({*present, *(path.stem for path in folder.glob("calib/[0-9]*.txt"))}):
+        name, path = prefix + stem, folder / "calib" / f"{stem}.txt"
+        image = present.get(stem, folder / CAMERA / f"{stem}.png")
+        if absent := [file for file in (image, path) if not file.is_file()]:
+            reason = f"no file in {absent[0].parent.name}"
+            yield LeftOut(name, "", reason, f"{absent[0]} does not exist.")
             continue
         rig = _Rig.read(path)
         labels = folder / "label_2" / f"{image.stem}.txt"

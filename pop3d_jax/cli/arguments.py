@@ -51,6 +51,23 @@ def _number(least: int, most: int) -> Callable[[str], int]:
     return number
 
 
+def _output(*, folder: bool) -> Callable[[str], Path]:
+    """Refuses a place that cannot be written, before the slow work."""
+
+    def convert(text: str) -> Path:
+        if files.in_bucket(path := files.path(text)):
+            return path
+        nearest = next(each for each in (path, *path.absolute().parents) if each.exists())
+        if nearest.is_dir() != (wanted := folder or nearest != path):
+            raise InputError(
+                f"{nearest} is no {'folder' if wanted else 'file'}. Choose another path."
+            )
+        return path
+
+    return _checked(convert)
+
+
+_out_folder, _out_file = _output(folder=True), _output(folder=False)
 _path, _part = _checked(files.path), _checked(Part.parse)
 
 
@@ -94,7 +111,7 @@ def _parser() -> argparse.ArgumentParser:
 
     check = command("check", "Say what a dataset holds and lacks, and draw LiDAR over its images.")
     check.add_argument("data", type=_path, help=_DATA_HELP)
-    check.add_argument("--out", type=_path, default=Path("check"), help="default: check")
+    check.add_argument("--out", type=_out_folder, default="check", help="default: check")
     check.add_argument("--frames", type=_number(0, 10**6), default=3, help="to draw (default: 3)")
 
     for name, summary in (
@@ -104,7 +121,9 @@ def _parser() -> argparse.ArgumentParser:
         run = command(name, summary, _OVERRIDE_HELP)
         run.add_argument("--config", required=True, help="a preset, such as cpu, or a .py file")
         add_data(run, required=name == "prepare")
-        run.add_argument("--workdir", type=_path, required=name == "prepare", help="the run folder")
+        run.add_argument(
+            "--workdir", type=_out_folder, required=name == "prepare", help="the run folder"
+        )
         add_hosts(run, jobs=name == "prepare")
     run.add_argument("--init-from", type=_path, metavar="MODEL", help="a model to fine-tune")
     run.add_argument("--profile", action="store_true", help="trace three steps for TensorBoard")
@@ -125,12 +144,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     evaluate.add_argument("--labels", type=_path, help="Occ3D's gts folder (default: DATA/gts)")
     evaluate.add_argument("--retrieval", type=_path, metavar="CSV", help="a list of queries")
-    evaluate.add_argument("--out", type=_path, required=True, help="the JSON file to write")
+    evaluate.add_argument("--out", type=_out_file, required=True, help="the JSON file to write")
     add_hosts(evaluate, jobs=True)
 
     merge = command("merge-scores", "Add up the files that `evaluate --part` wrote.")
     merge.add_argument("parts", type=_path, nargs="+")
-    merge.add_argument("--out", type=_path, required=True, help="the scores to write")
+    merge.add_argument("--out", type=_out_file, required=True, help="the scores to write")
 
     predict = command("predict", "Write a voxel grid and a picture for each frame.")
     add_model_and_frames(predict, "every frame")
@@ -138,15 +157,15 @@ def _parser() -> argparse.ArgumentParser:
     add_texts(predict, "--classes", "label every voxel")
     predict.add_argument("--ply", action="store_true", help="also write coloured points")
     predict.add_argument("--html", action="store_true", help="also write a 3D page")
-    predict.add_argument("--out", type=_path, required=True, help="the folder to write into")
+    predict.add_argument("--out", type=_out_folder, required=True, help="the folder to write into")
 
     search = command("search", "Find a phrase across many frames.")
     add_model_and_frames(search, "every frame")
     add_texts(search, "--query", "what to look for", required=True)
     search.add_argument("--top", type=_number(1, 1000), default=20, help="hits (default: 20)")
     search.add_argument("--no-grouping", action="store_true", help="list each frame by itself")
-    search.add_argument("--index", type=Path, help="its folder (default: in ~/.cache/pop3d)")
-    search.add_argument("--out", type=_path, default=Path("search"), help="default: search")
+    search.add_argument("--index", type=Path, help="its folder (default: in the cache)")
+    search.add_argument("--out", type=_out_folder, default="search", help="default: search")
 
     view = command("view", "Explore and query predictions in a browser.")
     add_model_and_frames(view, "every frame")

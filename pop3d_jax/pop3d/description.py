@@ -40,14 +40,14 @@ class Description:
     teacher: The identity of the teacher whose space the language head learned.
     features: The width of that space.
     training_frames: A fingerprint of the training frames.
-    started_from: The fingerprint of the model that was fine-tuned, or "scratch".
+    init_from: The fingerprint of the model that was fine-tuned, or "scratch".
     """
 
     recipe: Recipe
     teacher: dict[str, Any]
     features: int
     training_frames: str
-    started_from: str = "scratch"
+    init_from: str = "scratch"
 
     @classmethod
     def read(cls, path: Path) -> "Description":

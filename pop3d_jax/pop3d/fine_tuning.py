@@ -22,8 +22,8 @@ def load(folder: str | Path, recipe: Recipe, targets: Targets) -> Model:
         same_words = own.recipe.teacher.name == recipe.teacher.name
     if not same_words or own.features != targets.width:
         raise InputError(
-            f"{folder} learned from the teacher {own.recipe.teacher.name}, and these targets come "
-            f"from a different teacher, {recipe.teacher.name}. Set teacher.name to the first."
+            f"{folder} learned from a different teacher than the weights in {recipe.teacher.name}. "
+            f"Set teacher.name to {own.recipe.teacher.name}, as it was when that model trained."
         )
     wanted = Pop3D(recipe.model, targets.width).abstract_params()
     shapes = [jax.tree.map(lambda array: array.shape, tree) for tree in (model.params, wanted)]

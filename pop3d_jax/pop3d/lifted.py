@@ -1,6 +1,7 @@
 """The paper's baseline: the teacher's image features, read where the LiDAR points project."""
 
 import functools
+import json
 import zlib
 
 import numpy as np
@@ -34,7 +35,15 @@ class LiftedTeacher:
 
     @property
     def fingerprint(self) -> str:
-        return f"{zlib.crc32(repr([self._teacher.identity, self._recipe]).encode()):08x}"
+        """Of what decides its predictions, so that an index outlives other changes to a preset."""
+        teacher, recipe = self._teacher, self._recipe
+        facts = (
+            teacher.identity,
+            teacher.image_size,
+            recipe.data.storage.form,
+            vars(recipe.model.grid),
+        )
+        return f"{zlib.crc32(json.dumps(facts, sort_keys=True).encode()):08x}"
 
     def replicas(self) -> list["LiftedTeacher"]:
         """One is enough, since it spreads a frame's images over the devices."""

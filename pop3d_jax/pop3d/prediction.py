@@ -65,13 +65,8 @@ class Prediction:
     @functools.cached_property
     def seen(self) -> Bool[np.ndarray, "x y z"]:
         """Whether each voxel's centre lies in some camera's field of view, hidden or not."""
-        views = self.frame.read_views()
-        centres = geometry.transform(
-            self.ego_from_voxel, geometry.voxel_centres(self.occupancy.shape)
-        )
-        return np.any(
-            [views.sees(each, centres) for each in range(len(self.frame.cameras))], axis=0
-        )
+        centres = geometry.voxel_centres(self.occupancy.shape)
+        return self.frame.sees(geometry.transform(self.ego_from_voxel, centres))
 
     @functools.cached_property
     def surface(self) -> Bool[np.ndarray, "x y z"]:

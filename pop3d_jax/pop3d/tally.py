@@ -73,8 +73,10 @@ def merge(tallies: Sequence[Tally]) -> Scores:
     ranked = sorted(each for tally in tallies for each in tally.ranked)
     if left_out := question.queries - len(ranked):
         log.warning("%d queries left out: another split's frame, or no visible answer.", left_out)
+    if not (metrics := _percent({**geometry, **summary.meaning, **ranking.means(ranked)})):
+        log.warning("There is nothing to score: no frame has a usable LiDAR point in range.")
     return Scores(
-        metrics=_percent({**geometry, **summary.meaning, **ranking.means(ranked)}),
+        metrics=metrics,
         protocol=question.protocol,
         prompts=question.prompts,
         given_lidar=question.given_lidar,

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-CLASSES = "road, sidewalk, grass, tree, building, fence, pole, car, truck|bus, person"
+# In the order that gives each a fitting colour.
+CLASSES = "car, truck|bus, grass, building, person, pole, sidewalk, motorcycle, fence, tree, road"
 
 
 def view(model: Predictor, frames: Split, address: str = "127.0.0.1", port: int = 8080) -> None:

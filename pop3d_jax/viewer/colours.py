@@ -11,6 +11,8 @@ from data_pipeline import geometry
 from data_pipeline.geometry import Transform
 
 _NEUTRAL = np.array([205.0, 208.0, 214.0])
+_CHOSEN = "eb2f2f 2f6feb 7ccb4e f29a38 9b3fd1 35cfd6 efdc5a f58bc8 8a5a33 1d7038 5d6675"
+_DISTINCT = np.frombuffer(bytes.fromhex(_CHOSEN), np.uint8).reshape(-1, 3).astype(float)
 _HEIGHTS = (0.0, 1.0, 2.0, 4.0)
 _HEIGHT_COLOURS = np.array([[190, 196, 208], [70, 150, 200], [60, 175, 120], [245, 200, 60]])
 
@@ -35,9 +37,9 @@ class Cubes(NamedTuple):
 
 
 def _palette(count: int) -> Float[np.ndarray, "count 3"]:
-    """Steps of the golden angle keep hues apart, however many there are."""
-    hsv = [(0.382 * index % 1, 0.8, (0.92, 0.68)[index // 5 % 2]) for index in range(count)]
-    return 255 * np.array([colorsys.hsv_to_rgb(*colour) for colour in hsv])
+    """After the chosen colours, steps of the golden angle keep hues apart."""
+    more = [255 * np.array(colorsys.hsv_to_rgb(0.382 * n % 1, 0.45, 0.85)) for n in range(count)]
+    return np.array([*_DISTINCT, *more])[:count]
 
 
 def by_class(labels: Int[np.ndarray, "voxels"], classes: Sequence[str]) -> Colouring:

@@ -34,7 +34,7 @@ def set_stage(server: "viser.ViserServer") -> None:
 
 def show_cameras(server: "viser.ViserServer", frame: Frame) -> None:
     """Replaces those of the frame before."""
-    server.scene.remove_by_name(server.scene.add_frame("/cameras", show_axes=False).name)
+    server.scene.remove_by_name("/cameras")
     server.scene.add_frame("/cameras", show_axes=False)
     for index, camera in enumerate(frame.cameras):
         height, width = camera.size

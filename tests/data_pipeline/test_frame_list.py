@@ -35,10 +35,15 @@ def test_a_list_gives_the_frame_that_the_tables_gave(line, frame, tmp_path):
         ({"intrinsics": [[25, 0, 16], [0, 25, 8], [0, 0, 1]]}, "do not fit an image of 64×32"),
         ({"width": 66, "height": 32}, "are for 66×32, but .* is 64×32"),
         ({"distortion": [0.1, 0, 0]}, "`distortion` takes"),
-        ({"distortion": [-500, 0, 0, 0]}, "leaves almost nothing"),
+        ({"distortion": [[-500, 0, 0, 0]]}, "leaves almost nothing"),
         ({"world_from_ego": np.eye(4).tolist()}, "the frame needs one too"),
         ({"mask": "absent.png"}, "absent.png"),
-        ({"extrinsics": []}, "extrinsics: Extra"),
+        ({"extrinsics": []}, "'extrinsics' is none of the keys name, image"),
+        ({"intrinsics": [[50, 0, 60], [0, 50, 9], [0, 0, 1]]}, "their centre is at"),
+        (
+            {"intrinsics": [[1, 0, 32], [0, 1, 16], [0, 0, 1]], "width": 64, "height": 32},
+            "in pixels",
+        ),
     ],
 )
 def test_a_bad_camera_is_named(line, tmp_path, change, message):
@@ -155,11 +160,14 @@ def test_sizes_past_the_limits_are_refused_unread(tmp_path):
         images.read_size(tmp_path / "huge.png")
 
 
-@pytest.mark.parametrize("mode", ["L", "LA", "RGBA", "P", "I;16"])
+@pytest.mark.parametrize("mode", ["L", "LA", "RGBA", "P", "I;16", "12 bits"])
 def test_any_kind_of_png_gives_the_same_pixels(line, tmp_path, mode):
     grey = np.random.default_rng(0).integers(0, 256, (32, 64), np.uint8)
-    image = Image.fromarray(grey.astype(np.uint16) * 257 if mode == "I;16" else grey)
-    image.convert(mode).save(tmp_path / "bild ü.png")
+    scale = {"I;16": 257, "12 bits": 16}.get(mode)
+    image = (
+        Image.fromarray(grey * np.uint16(scale)) if scale else Image.fromarray(grey).convert(mode)
+    )
+    image.save(tmp_path / "bild ü.png")
     (camera,) = read(tmp_path, with_camera(line, image=".\\bild ü.png"))[0].cameras
     np.testing.assert_array_equal(camera.read(), np.dstack([grey] * 3))
     np.testing.assert_array_equal(images.decode_image(camera.read_encoded()), camera.read())
@@ -172,9 +180,9 @@ def test_an_exif_rotation_is_ambiguous(line, frame, tmp_path):
         read(tmp_path, with_camera(line, image="turned.jpg"))
 
 
-@pytest.mark.parametrize("bright", [1, 255])
+@pytest.mark.parametrize("bright", [np.uint8(1), np.uint8(255), np.uint16(1)])
 def test_a_mask_hides_its_pixels_and_their_points(line, tmp_path, bright):
-    mask = np.zeros((32, 64), np.uint8)
+    mask = np.zeros((32, 64), bright.dtype)
     mask[24:] = bright
     Image.fromarray(mask).save(tmp_path / "bonnet.png")
     plain, masked = read(
@@ -186,6 +194,8 @@ def test_a_mask_hides_its_pixels_and_their_points(line, tmp_path, bright):
     every, kept = (language.pair(f.points_in_ego(), f.read_views()) for f in (plain, masked))
     assert 0 < len(kept.point) < len(every.point)
     np.testing.assert_array_equal(kept.point, every.point[every.uv[:, 1] < 0.75])
+    (tmp_path / "bonnet.png").write_bytes((tmp_path / "bonnet.png").read_bytes()[:-20])
+    assert "bonnet.png" in damage.faults([masked], lidar=False)[0]
 
 
 @pytest.mark.parametrize(("suffix", "end"), [("jpg", -90), ("jpg", 9), ("png", -90), ("png", 0)])
@@ -204,3 +214,10 @@ def test_one_scene_gives_up_its_last_tenth(line, tmp_path):
     lines = [line | {"id": str(n), "timestamp_us": -n} for n in range(11)]
     train, val = open_dataset(rigs.write(tmp_path, *lines)).training_splits()
     assert (len(train), [frame.id for frame in val]) == (9, ["0", "1"])
+
+
+def test_held_out_splits_count_their_own_left_out_frames(line, tmp_path):
+    lines = [line | {"id": n} | ({"lidar": None} if n in (3, 4, 29) else {}) for n in range(30)]
+    dataset = open_dataset(rigs.write(tmp_path, *lines))
+    left_out = [[f.id for f in dataset.split(name).left_out] for name in ("train", "val")]
+    assert left_out == [["3", "4"], ["29"]]

@@ -95,6 +95,8 @@ def test_a_pickle_runs_no_code_and_its_faults_are_named(root, frame):
     for content, message in (
         (pickle.dumps({"infos": [Touches()]}), "asks to run pathlib"),
         (pickle.dumps({"infos": [older(frame)]})[:-99], "Cannot read"),
+        (pickle.dumps({"infos": [older(frame)] * 2}), "twice"),
+        (pickle.dumps({"data_list": None}), "neither `infos` nor `data_list`"),
         (pickle.dumps([]), "neither `infos` nor `data_list`"),
         (pickle.dumps({"infos": [{}]}), r"infos\[0\] has no 'cams'"),
         (pickle.dumps({"data_list": [skewed]}), r"data_list\[0\] is wrong: ego2global must"),

@@ -51,6 +51,11 @@ def test_the_testing_half_is_never_trained_on(root):
     (root / "ImageSets").mkdir()
     (root / "ImageSets/val.txt").write_text("000001\r\n007000\r\n")
     assert [frame.id for frame in open_dataset(root).training_splits()[0]] == ["000000", "000002"]
+    (root / "training/image_2/000000.png").unlink()
+    assert "1 with no file in image_2" in open_dataset(root).split("train").summary()
+    (root / "ImageSets/val.txt").write_text("000001\n2\n")
+    with pytest.raises(InputError, match="line 2: '2' must be an id"):
+        open_dataset(root)
 
 
 def test_an_odometry_sequence(root, tmp_path):

@@ -104,6 +104,14 @@ def test_a_damaged_file_stops_a_small_job_before_it_writes(
         assert not (tmp_path / "run").exists()
 
 
+def test_an_output_that_cannot_be_written_is_refused_at_once(tmp_path, capsys):
+    (tmp_path / "file").touch()
+    for command, out in (("predict", "file"), ("predict", "file/below"), ("evaluate", "")):
+        with pytest.raises(SystemExit):
+            succeeds(command, "model", "--data", "data", "--out", tmp_path / out)
+        assert "Choose another path" in capsys.readouterr().err
+
+
 @pytest.mark.slow
 def test_scores_count_a_skipped_frame(untrained, line, frame, tmp_path, capsys):
     np.save(tmp_path / "few.npy", frame.lidar.read()[::200])
@@ -138,7 +146,7 @@ def test_a_model_is_fine_tuned_on_kitti(untrained, sample_data, train, tmp_path,
         pop3d.load(each).params["encoder"]["queries_hw"] for each in (untrained, tmp_path / "run")
     )
     assert 0 < np.abs(after - before).max() < 0.01
-    assert "started_from was" in error_of(*words)
+    assert "init_from was" in error_of(*words)
 
 
 @pytest.mark.slow

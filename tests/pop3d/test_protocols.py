@@ -76,6 +76,13 @@ def test_the_sweep_itself_scores_100_and_less_when_shifted(score, frame):
     assert score(frame, np.roll(labels, 1, axis=2)).metrics["occupancy_iou"] < 70
 
 
+def test_a_front_camera_is_also_scored_on_what_it_sees(score, frame):
+    labels = np.where(occupancy.ground_truth(frame.lidar.read()).occupied, 4, FREE)
+    labels[:, :50] = FREE  # The LiDAR's y points forward.
+    metrics = score(dataclasses.replace(frame, cameras=frame.cameras[:1]), labels).metrics
+    assert metrics["occupancy_iou"] < 70 and metrics["occupancy_iou_seen"] == 100
+
+
 def test_thick_surfaces_do_not_inflate_the_ray_score(score, frame, tmp_path):
     y, z = np.mgrid[-3:3:0.1, -1:1:0.1].reshape(2, -1)
     np.float32([np.full_like(y, 20.0), y, z]).T.tofile(tmp_path / "wall.bin")

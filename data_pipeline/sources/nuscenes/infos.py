@@ -3,6 +3,7 @@
 Boxes are not read: their axes changed between versions, and a file does not say which it follows.
 """
 
+import collections
 import contextlib
 import re
 from collections.abc import Iterator
@@ -43,7 +44,10 @@ def read(paths: list[Path], *, need_lidar: bool = True) -> Dataset:
     sizes: dict[str, images.Size] = {}
     for path in paths:
         frames = list(_frames(path, present, sizes, need_lidar))
-        found |= {frame.id: frame for frame in frames}
+        for token, count in collections.Counter(frame.id for frame in frames).most_common(1):
+            if count > 1:
+                raise InputError(f"{path} lists the token {token} twice. Write the pickle again.")
+        found |= {frame.id: frame for frame in frames}  # Several may list the same frames.
         for name in {"train", "val", "test"} & set(re.split(r"[_.-]", path.stem)):
             splits.setdefault(name, []).extend(frame.id for frame in frames)
     return Dataset(root, "nuScenes info pickles", Split.of("all", found.values()), splits)
@@ -57,15 +61,16 @@ def _frames(
             content = pickles.Unpickler(file).load()
     except Exception as error:  # Unpickling a damaged file can raise almost anything.
         raise InputError(f"Cannot read {path}: {error}. Write the pickle again.") from error
-    if not (isinstance(content, dict) and content.keys() & {"infos", "data_list"}):
-        raise InputError(f"{path} holds neither `infos` nor `data_list`, as those of nuScenes do.")
+    content = content if isinstance(content, dict) else {}
     key, parse = ("infos", _older) if "infos" in content else ("data_list", _newer)
+    if not isinstance(content.get(key), list):
+        raise InputError(f"{path} holds neither `infos` nor `data_list`, as those of nuScenes do.")
 
     for number, info in enumerate(content[key]):
         try:
             keyframe, token = parse(info), str(info["token"])
             names = [re.split(r"[/\\]", each)[-1] for each in keyframe.paths]
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
             fault = f"has no {error}" if isinstance(error, KeyError) else f"is wrong: {error}"
             raise InputError(f"{path}: {key}[{number}] {fault}. Write the pickle again.") from error
         # Without a scene, the recording stands in. A sweep's file name starts with it.

@@ -19,9 +19,15 @@ class Raycast(Protocol):
     def count(self, prediction: Prediction, classify: Classifier) -> Counts:
         truth = occupancy.ground_truth(prediction.frame.require_lidar().read())
         predicted = on_grid(PAPER_GRID, prediction, prediction.occupied, free=0)
-        errors = _range_errors(prediction)
+        errors, frame = _range_errors(prediction), prediction.frame
+        seen = truth.observed.copy()
+        centres = PAPER_GRID.centres()[seen]
+        seen[truth.observed] = frame.sees(
+            geometry.transform(frame.ego_from_grid(PAPER_GRID), centres)
+        )
         return {
             "voxels": overlap.confusion(truth.occupied, predicted, 2, where=truth.observed),
+            "seen": overlap.confusion(truth.occupied, predicted, 2, where=seen),
             "rays": np.array(len(errors)),
             "near": np.sum(errors[:, None] < TOLERANCES, axis=0),
         }
@@ -30,7 +36,11 @@ class Raycast(Protocol):
     def summarise(counts: Counts) -> Summary:
         shares = overlap.ratio(counts["near"], counts["rays"])
         near = {f"lidar_ray_{m}m": share for m, share in zip(TOLERANCES, shares, strict=True)}
-        metrics = {"occupancy_iou": overlap.iou(counts["voxels"])[1], "lidar_ray": shares.mean()}
+        metrics = {
+            "occupancy_iou": overlap.iou(counts["voxels"])[1],
+            "occupancy_iou_seen": overlap.iou(counts["seen"])[1],
+            "lidar_ray": shares.mean(),
+        }
         return Summary(metrics | near, {}, {}, ["occupied"])
 
 
