@@ -28,6 +28,10 @@ _OVERLAY = (
 def set_stage(server: "viser.ViserServer") -> None:
     """The vehicle, squares of 10 m on the ground, and a view from behind and above."""
     server.initial_camera.position, server.initial_camera.look_at = (-30, 0, 24), (4, 0, 0)
+    server.scene.configure_environment_map(None)  # Its light would bleach the colours.
+    server.scene.add_light_hemisphere(
+        "/sky", sky_color=(255,) * 3, ground_color=(90,) * 3, intensity=1.2
+    )
     server.scene.add_grid("/ground", 100, 100, cell_size=10, section_size=50, shadow_opacity=0)
     server.scene.add_box("/vehicle", (35, 38, 46), (4, 1.8, 1.4), position=(1.2, 0, 0.7))
 
@@ -59,7 +63,9 @@ def show_cubes(server: "viser.ViserServer", cubes: Cubes) -> None:
         faces=cube.faces,
         batched_wxyzs=np.tile([1.0, 0, 0, 0], (len(cubes.voxels), 1)),
         batched_positions=cubes.centres,
-        batched_colors=cubes.colours.voxels.round().astype(np.uint8),
+        batched_colors=(255 * (cubes.colours.voxels / 255) ** 2.2).astype(
+            np.uint8
+        ),  # Linear light.
         lod="off",
         flat_shading=True,
         cast_shadow=False,

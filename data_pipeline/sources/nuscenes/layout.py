@@ -1,6 +1,5 @@
 """The sensors, splits and archives of nuScenes, and which of its files are at hand."""
 
-import functools
 import json
 import os
 from collections.abc import Sequence
@@ -52,17 +51,25 @@ class SensorFiles:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._listing = functools.cache(self._list)
+        self._folders: set[str] = set()
+        self._found: set[str] = set()
 
     def __contains__(self, filename: str) -> bool:
-        folder, _, name = filename.rpartition("/")
-        return name in self._listing(folder)
+        if (
+            filename not in self._found
+            and (folder := filename.rpartition("/")[0]) not in self._folders
+        ):
+            self._folders.add(folder)
+            self._found.update(f"{folder}/{name}" for name in self._list(folder))
+        return filename in self._found
 
     def lack(
         self, token: str, scene: str, filenames: Sequence[str], need_lidar: bool
     ) -> LeftOut | None:
         """Why a keyframe cannot be used, given its files in the order of `SENSORS`."""
         needed = SENSORS if need_lidar else CAMERAS
+        if self._found.issuperset(filenames):
+            return None
         absent = {s: name for s, name in zip(needed, filenames, strict=False) if name not in self}
         if not absent:
             return None

@@ -33,8 +33,8 @@ class Hit:
 
     def __str__(self) -> str:
         x, y, z = self.position
-        more = f", and in {len(self.others)} more frames" if self.others else ""
-        return f"{self.score:.3f}  frame {self.frame.id} at ({x:.1f}, {y:.1f}, {z:.1f}) m{more}"
+        more = f", seen in {1 + len(self.others)} frames" if self.others else ""
+        return f"{self.score:.3f}  frame {self.frame.id} at ({x:z.1f}, {y:z.1f}, {z:z.1f}) m{more}"
 
 
 def grouped(hits: Sequence[Hit], frames: Sequence[Frame]) -> list[Hit]:
