@@ -3,6 +3,7 @@
 import _thread
 import contextlib
 import logging
+import signal
 import threading
 import time
 import uuid
@@ -54,21 +55,25 @@ def _lease(path: Path) -> Callable[[], None]:
         while not released.wait(RENEWAL_SECONDS):
             try:
                 if path.read_bytes() not in own:
-                    log.error("Another run has taken over %s, so this one stops.", path.parent)
                     released.set()
-                    return _thread.interrupt_main()
+                    return _thread.interrupt_main(signal.SIGUSR2)
                 own.append(uuid.uuid4().bytes)
                 path.write_bytes(own[-1])
                 del own[:-1]
             except Exception as error:  # Bucket clients raise many kinds. The next try may work.
                 log.warning("Could not renew %s: %s", path, error)
 
+    def stop(*_: object) -> None:
+        raise InputError(f"Another run has taken over {path.parent}, so this one stops.")
+
     def release() -> None:
         if not released.is_set():
             released.set()
             renewer.join()
             path.unlink(missing_ok=True)
+        signal.signal(signal.SIGUSR2, before)
 
+    before = signal.signal(signal.SIGUSR2, stop)  # A job in the background ignores SIGINT.
     released, renewer = threading.Event(), threading.Thread(target=renew, daemon=True)
     renewer.start()
     return release

@@ -100,7 +100,7 @@ def test_a_lease_keeps_others_out_until_it_is_abandoned(bucket):
 
 
 def test_a_run_that_has_lost_its_lease_stops(bucket):
-    with pytest.raises(KeyboardInterrupt), lock.exclusive(bucket / "run"):
+    with pytest.raises(InputError, match="taken over"), lock.exclusive(bucket / "run"):
         for _ in range(500):
             (bucket / "run/.lock").write_bytes(b"another run")
             time.sleep(0.01)

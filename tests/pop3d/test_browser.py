@@ -56,6 +56,8 @@ def test_typing_sliding_and_stepping(page, teacher_folder, street_folder):
     command = [sys.executable, "-m", "pop3d_jax.cli", "view", "teacher:cpu", "--port", "0"]
     command += ["--data", street_folder, *tiny.flags(teacher_folder)]
     frames = pop3d.open_dataset(street_folder).frames
+    # A job in the background would inherit that SIGINT is ignored.
+    command = ["env", "--default-signal=INT", *command]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             opening = next(line for line in process.stderr if line.startswith("Open http://127."))
