@@ -38,6 +38,8 @@ def exclusive(run: Path) -> Iterator[None]:
 
 def _lease(path: Path) -> Callable[[], None]:
     """A bucket has no locks. The holder keeps rewriting a file, and a newcomer watches it."""
+    if threading.current_thread() is not threading.main_thread():
+        raise InputError("A run in a bucket must be on the main thread, where it can be stopped.")
 
     def stays(token: bytes, seconds: float) -> None:
         time.sleep(seconds)
