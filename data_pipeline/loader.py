@@ -59,5 +59,5 @@ def batches(
 def _stack(*arrays: np.ndarray) -> np.ndarray:
     if len(arrays) == 1:
         return arrays[0][None]
-    largest = np.max([array.shape for array in arrays], axis=0).tolist()
+    largest = [max(lengths) for lengths in zip(*(array.shape for array in arrays), strict=True)]
     return np.stack([pad(array, largest) for array in arrays])

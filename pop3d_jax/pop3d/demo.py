@@ -9,7 +9,7 @@ from pop3d_jax.pop3d import evaluation, run
 from pop3d_jax.pop3d.recipe import Recipe
 from pop3d_jax.pop3d.scores import Scores
 
-_DRAWN = ("car", "tree", "building")
+_DRAWN = ("car", "building", "tree")
 
 
 def demo(recipe: Recipe, workdir: Path, drives: int = 9, frames_per_drive: int = 4) -> Scores:

@@ -74,7 +74,7 @@ def _render(
     shown = (np.sum(normals * (_EYE - face_centres), axis=-1) > 0) & (depth.min(axis=-1) > 1)
     shaded = colours[:, None] * (0.68 + 0.36 * normals @ _SUN)[..., None]
 
-    view = Image.new("RGB", tuple(size), _PAPER)
+    view = Image.new("RGB", size.tolist(), _PAPER)
     canvas = ImageDraw.Draw(view)
     _draw_range_rings(canvas, size)
     for cube in np.argsort(-np.linalg.norm(centres - _EYE, axis=1)):

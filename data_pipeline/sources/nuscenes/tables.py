@@ -74,8 +74,8 @@ def poses(folder: Path, rows: Sequence[Row]) -> Float[np.ndarray, "rows 4 4"]:
     valid = np.isfinite(values).all(axis=1) & values[:, :4].any(axis=1)
     if not valid.all():
         raise InputError(
-            f"Record {rows[valid.argmin()]['token']} in {folder} has NaN or zeros for its rotation "
-            "or translation. Restore calibrated_sensor.json and ego_pose.json."
+            f"Record {rows[int(valid.argmin())]['token']} in {folder} has NaN or zeros for its "
+            "pose. Restore calibrated_sensor.json and ego_pose.json."
         )
     return geometry.pose(values[:, :4], values[:, 4:])
 

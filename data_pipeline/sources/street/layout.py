@@ -56,8 +56,7 @@ def random_street(rng: Generator, length: float) -> Street:
                 things += _parked(rng, span, y, mean_gap=300 / (y - own_lane) ** 2 + 2)
     for x in (-BEYOND - 6, length + BEYOND + 6):  # These close the view along the street.
         things += [objects.building(rng, 20, 12).at(x, y, yaw=np.pi / 2) for y in (-21, 0, 21)]
-    for y in (-56, 56):
-        things.append(objects.building(rng, 24, 12).at(junction, y))
+    things += [objects.building(rng, 24, 12).at(junction, y) for y in (-56, 56)]
     return Street(Scene(things), own_lane, rng.uniform(0, 2 * np.pi))
 
 
