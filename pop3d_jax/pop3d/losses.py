@@ -36,4 +36,5 @@ def lovasz_softmax(
     intersection = size - jnp.cumsum(members, axis=1)
     union = jnp.maximum(size + jnp.cumsum(valid & ~members, axis=1), 1)
     steps = jnp.where(members, 1, intersection / jnp.maximum(union - 1, 1)) / union
-    return mean(jnp.vecdot(steps, errors, precision="highest"), size[:, 0] > 0)
+    # A scan adds in a tree. XLA may run a plain sum in order, which loses the many tiny terms.
+    return mean(jnp.cumsum(steps * errors, axis=1)[:, -1], size[:, 0] > 0)
