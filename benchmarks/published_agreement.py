@@ -92,13 +92,13 @@ def outputs(model: pop3d.Model, frame: Frame, wanted: Mapping[str, Any]) -> Iter
 
 def stages(model: pop3d.Model, frame: Frame, wanted: Mapping[str, Any]) -> Iterator[Difference]:
     """The tensors inside the network, on the inputs that `predict` gives it."""
-    network, (images, rig) = model.network, model.inputs(frame)
-    for plane, seen in zip(network.spec.planes, rig.seen, strict=True):
+    network, inputs = model.network, model.inputs(frame)
+    for plane, seen in zip(network.spec.planes, inputs.rig.seen, strict=True):
         mask = [np.isin(np.arange(plane.size), queries) for queries in seen]
         yield Difference(f"seen_{plane.name}", np.sum(mask != wanted[f"seen_{plane.name}"]), 0)
 
-    def forward(module: Any, images: jax.Array, rig: Any) -> dict[str, jax.Array]:
-        scene = module.encode(images, rig)
+    def forward(module: Any, inputs: Any) -> dict[str, jax.Array]:
+        scene = module.encode(inputs)
         points = module.point_features(scene, np.float32(wanted["point_grid"]))
         voxels = module.voxel_features(scene)
         return {
@@ -108,9 +108,9 @@ def stages(model: pop3d.Model, frame: Frame, wanted: Mapping[str, Any]) -> Itera
 
     @jax.jit
     @jax.default_matmul_precision("float32")
-    def sampled(params: Any, images: jax.Array, rig: Any) -> dict[str, jax.Array]:
+    def sampled(params: Any, inputs: Any) -> dict[str, jax.Array]:
         logits, state = network.apply(
-            {"params": params}, images, rig, method=forward, capture_intermediates=lambda *_: True
+            {"params": params}, inputs, method=forward, capture_intermediates=lambda *_: True
         )
         calls = traverse_util.flatten_dict(state["intermediates"], sep=".")
         found = {
@@ -131,7 +131,7 @@ def stages(model: pop3d.Model, frame: Frame, wanted: Mapping[str, Any]) -> Itera
             found[name] = tensor[tuple(slice(0, None, int(n)) for n in wanted[f"{name}_step"])]
         return found | logits
 
-    for name, tensor in sampled(model.params, images, rig).items():
+    for name, tensor in sampled(model.params, inputs).items():
         yield _largest(name, tensor, wanted[name])
 
 
@@ -146,7 +146,7 @@ def training(model: pop3d.Model, frame: Frame, wanted: Mapping[str, Any]) -> Ite
     yield Difference("feature_rows", float(not np.array_equal(point, wanted["feature_rows"])), 0)
     rows = np.float32(noise("feature_targets", (len(point), published.FEATURES)))
     keyframe = keyframes.sensor_data(frame) | {"targets": {"point": point, "rows": rows}}
-    example = examples.make_example(recipe, keyframe, (), np.random.default_rng(0))
+    example = examples.make_example(recipe, keyframe, np.random.default_rng(0))
     yield Difference("train_target", np.sum(example.labels != wanted["train_target"].ravel()), 0)
 
     loss = functools.partial(objective.loss, recipe, network)

@@ -24,12 +24,15 @@ def with_another_drives_images(split: Split) -> Split:
 
     def swapped(index: int, frame: Frame) -> Frame:
         others = [other for other in split if other.scene != frame.scene]
-        donors = others[index % len(others)].cameras
+        return with_images(frame, others[index % len(others)])
+
+    def with_images(frame: Frame, donor: Frame) -> Frame:
         cameras = tuple(
-            dataclasses.replace(own, image=donor.image)
-            for own, donor in zip(frame.cameras, donors, strict=True)
+            dataclasses.replace(own, image=other.image)
+            for own, other in zip(frame.cameras, donor.cameras, strict=True)
         )
-        return dataclasses.replace(frame, cameras=cameras)
+        earlier = tuple(map(with_images, frame.earlier, donor.earlier))
+        return dataclasses.replace(frame, cameras=cameras, earlier=earlier)
 
     return Split(split.name, tuple(swapped(index, frame) for index, frame in enumerate(split)))
 
@@ -67,6 +70,8 @@ def main() -> None:
     print(f"Its own images. {pop3d.evaluate(model, val, queries)}\n")
     swapped = pop3d.evaluate(model, with_another_drives_images(val), queries)
     print(f"Another drive's images. {swapped}\n")
+    alone = Split(val.name, tuple(dataclasses.replace(frame, earlier=()) for frame in val))
+    print(f"Without earlier frames. {pop3d.evaluate(model, alone, queries)}\n")
     print(f"Best fixed grid: occupancy_iou {best_fixed_grid_iou(train, val):.1f}")
     print(f"The voxelised sweep: lidar_ray {ray_score_of_the_sweep(val):.1f}")
 

@@ -37,22 +37,25 @@ def get_config() -> ConfigDict:
     config.teacher = dataclasses.asdict(TeacherSpec())
     config.queries = dataclasses.asdict(QuerySpec())
     config.targets = {
-        "occupancy": "carved",
+        "occupancy": "rays",
         "occupancy_rows": 65_536,
         "language_rows": 16_384,
         "language_weight": 1.0,
         "standardise": True,
+        "favour_rare": True,
+        "foreground": True,
     }
-    config.augmentation = {"distort_images": False, "mirror": True, "max_turn_degrees": 0.0}
+    config.augmentation = {"distort_images": False, "mirror": True}
 
     config.model = {
         "grid": {
-            # Level ground falls inside one layer, not on the boundary between two.
-            "lower": (-51.2, -51.2, -3.2),
-            "upper": (51.2, 51.2, 4.8),
-            "shape": (100, 100, 16),
+            # That of Occ3D: voxels of 0.4 m, with level ground in the middle of a layer.
+            "lower": (-40.0, -40.0, -1.0),
+            "upper": (40.0, 40.0, 5.4),
+            "shape": (200, 200, 16),
             "frame": "ego",
         },
+        "voxels_per_cell": (2, 2, 1),
         "backbone": {
             "name": "dinov2-small",
             "weights": "facebook/dinov2-small",
@@ -71,9 +74,11 @@ def get_config() -> ConfigDict:
             "side_anchors": 32,
             "image_points": 2,
             "plane_points": 4,
+            "cross_points": 4,
             "dropout": 0.1,
             "camera_embeddings": 0,
         },
+        "depth": {"width": 128, "matcher": "timm/resnet18.a1_in1k"},
         "occupancy_head": {"hidden": 512, "blocks": 1},
         "language_head": {"hidden": 1024, "blocks": 1},
         "image_shortcut": True,

@@ -17,8 +17,5 @@ def get_config() -> ConfigDict:
             "checkpoint_every": 100,
             "teacher.image_size": (224, 448),
             "model.backbone.image_size": (168, 336),
-            "model.grid.lower": (-30.72, -30.72, -1.2),
-            "model.grid.upper": (30.72, 30.72, 4.8),
-            "model.grid.shape": (60, 60, 12),
         },
     )

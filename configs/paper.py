@@ -36,10 +36,13 @@ def get_config() -> ConfigDict:
                 "language_rows": 32_768,  # A nuScenes keyframe has about 22,000.
                 "language_weight": 1.0,
                 "standardise": False,
+                "favour_rare": False,
+                "foreground": False,
             },
-            "augmentation": {"distort_images": True, "mirror": False, "max_turn_degrees": 0.0},
+            "augmentation": {"distort_images": True, "mirror": False},
             "model": {
                 "grid": dataclasses.asdict(PAPER_GRID),
+                "voxels_per_cell": (1, 1, 1),
                 "backbone": {
                     "name": "resnet101",
                     "weights": "r101_dcn_fcos3d_pretrain.pth",
@@ -58,9 +61,11 @@ def get_config() -> ConfigDict:
                     "side_anchors": 32,
                     "image_points": 2,
                     "plane_points": 4,
+                    "cross_points": 0,
                     "dropout": 0.1,
                     "camera_embeddings": 6,
                 },
+                "depth": None,
                 "occupancy_head": {"hidden": 512, "blocks": 1},
                 "language_head": {"hidden": 1024, "blocks": 1},
                 "image_shortcut": False,

@@ -172,7 +172,8 @@ class Box:
 class Frame:
     """The images, calibration and, if there is one, the LiDAR sweep of one moment.
 
-    Frames of one scene share a world, unless `world_from_ego` is unknown.
+    Frames of one scene share a world, unless `world_from_ego` is unknown. `earlier` holds those
+    from which a model may judge depth; opening a dataset sets it.
     """
 
     id: str
@@ -182,6 +183,7 @@ class Frame:
     timestamp_us: int = 0
     world_from_ego: Transform | None = None
     read_boxes: Callable[[], list[Box]] = list
+    earlier: tuple["Frame", ...] = ()
 
     @property
     def image_from_ego(self) -> Float[np.ndarray, "cameras 3 4"]:

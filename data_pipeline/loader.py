@@ -56,7 +56,9 @@ def batches(
         examples.close()
 
 
-def _stack(*arrays: np.ndarray) -> np.ndarray:
+def _stack(*arrays: np.ndarray) -> np.ndarray | None:
+    if arrays[0] is None:
+        return None
     if len(arrays) == 1:
         return arrays[0][None]
     largest = [max(lengths) for lengths in zip(*(array.shape for array in arrays), strict=True)]

@@ -47,15 +47,3 @@ def cast(
         ray, enters = ray[going], leaves[going]
         voxel, origin, inverse = (array.take(going, axis=1) for array in (voxel, origin, inverse))
     return hits
-
-
-def march(
-    origin: Float[np.ndarray, "3"],
-    directions: Float[np.ndarray, "rays 3"],
-    lengths: Float[np.ndarray, "rays"],
-    step: float,
-) -> Float[np.ndarray, "samples 3"]:
-    """Points at every `step` from the origin along unit rays."""
-    counts = np.ceil(np.maximum(lengths, 0) / step).astype(int)
-    distance = step * (np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts))
-    return (origin[:, None] + distance * np.repeat(directions.T, counts, axis=1)).T

@@ -62,9 +62,22 @@ def test_convolving_agrees_with_xla(size, stride, dilation):
 
 def test_reading_images_agrees_with_the_hosts_pairing(frame):
     maps, points = normal(0, 6, 4, 8, 3), frame.points_in_ego()[::50]
-    read = jax.jit(projection.read_images)(maps, frame.image_from_ego, points)
+    read = jax.jit(projection.sight)(frame.image_from_ego, points).read(maps)
     views = np.sum([geometry.in_view(each, points) for each in frame.image_from_ego], axis=0)
     pairs = language.pair(points, frame.read_views())
     pairs = pairs.take(np.flatnonzero(views[pairs.point] == 1))
     np.testing.assert_allclose(read[pairs.point], language.read_maps(maps, pairs), atol=1e-4)
     assert (views == 0).any() and not read[views == 0].any()
+
+
+def test_rays_lead_back_to_their_cells(frame):
+    mirror = np.diag([1.0, -1, 1, 1])
+    origins, directions = projection.rays(frame.image_from_ego @ mirror, 2, 4)
+    for index, camera in enumerate(frame.cameras):
+        points = np.asarray(origins[index] + 7 * directions[index])
+        uv, depth = geometry.project(camera.image_from_ego @ mirror, points)
+        np.testing.assert_allclose(uv * (4, 2), np.indices((4, 2)).T + 0.5, atol=1e-4)
+        np.testing.assert_allclose(depth, 7, rtol=1e-5)
+    wanted = [np.sqrt(c.intrinsics.diagonal().prod() / np.prod(c.size)) for c in frame.cameras]
+    np.testing.assert_allclose(projection.focal_lengths(frame.image_from_ego), wanted, rtol=1e-5)
+    assert np.isfinite(projection.rays(np.zeros((1, 3, 4)), 2, 4)[1]).all()  # A padded camera.

@@ -81,9 +81,10 @@ def write_resnet(path):
     safetensors.numpy.save_file({f"img_backbone.{k}": v for k, v in tensors.items()}, path)
 
 
-def overrides(teacher_folder):
-    """Shrinks the `cpu` preset."""
-    return {
+def overrides(teacher_folder, *, depth=True):
+    """Shrinks the `cpu` preset, or without `depth` one of the paper's."""
+    head = {"width": 8, "matcher": str(teacher_folder / "resnet.safetensors")}
+    return {f"model.depth.{key}": value for key, value in head.items() if depth} | {
         "steps": 4,
         "batch_size": 2,
         "checkpoint_every": 2,
@@ -100,6 +101,7 @@ def overrides(teacher_folder):
         "model.backbone.name": "resnet18",
         "model.backbone.weights": str(teacher_folder / "resnet.safetensors"),
         "model.backbone.image_size": (32, 64),
+        "model.voxels_per_cell": (1, 1, 1),
         "model.encoder.width": 8,
         "model.encoder.layers": 1,
         "model.encoder.heads": 2,

@@ -21,7 +21,7 @@ from pop3d_jax.pop3d.network import Pop3D
 _TINY = {
     "model.backbone.name": "resnet18",
     "model.backbone.image_size": (32, 64),
-    "model.grid.shape": (10, 10, 4),
+    "model.grid.shape": (12, 12, 4),
     "model.encoder.layers": 1,
     "model.encoder.width": 16,
     "targets.language_rows": 64,

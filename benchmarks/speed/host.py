@@ -35,7 +35,7 @@ def _loading_rate(recipe: pop3d.Recipe, frame: Frame, folder: Path, count: int =
     stored = keyframes.KeyframeBuilder(targets).prepare(folder, [frame])
 
     def example(index: int, rng: np.random.Generator) -> examples.Example:
-        return examples.make_example(recipe, stored[index], (), rng)
+        return examples.make_example(recipe, stored[index], rng)
 
     batches = batch_loader.batches(1, example, batch_size=1, seed=0, workers=1)
     next(batches)

@@ -18,15 +18,15 @@ def prediction(setting: measure.Setting) -> None:
     with generated.frame(setting) as frame:
 
         @jax.jit
-        def network_alone(params: dict, *inputs: object) -> object:
+        def network_alone(params: dict, inputs: object) -> object:
             with model.network.running(params) as network:
-                return network(*inputs, centres)
+                return network(inputs, centres)
 
         def from_files() -> np.ndarray:
             predicted = model.predict(frame)
             return predicted.features_at(predicted.voxel_points.reshape(-1, 3))
 
-        inputs = model.params, *jax.device_put(model.inputs(frame))
+        inputs = model.params, jax.device_put(model.inputs(frame))
         flops = cost.matrix_flops(network_alone.trace(*inputs).jaxpr).total()
         whole = measure.seconds(from_files)
         _report("From files to every voxel's feature", whole, flops, setting)
@@ -42,7 +42,7 @@ def training(setting: measure.Setting) -> None:
     model = generated.model(recipe, 512)
     with generated.frame(setting) as frame:
         keyframe = keyframes.sensor_data(frame) | {"targets": generated.targets(frame, "rows")}
-    example = examples.make_example(recipe, keyframe, (), np.random.default_rng(0))
+    example = examples.make_example(recipe, keyframe, np.random.default_rng(0))
     batch = jax.device_put(jax.tree.map(lambda array: array[None], example))
 
     trains, adamw = model.network.trains, optimiser.create(recipe.optimiser, recipe.steps)

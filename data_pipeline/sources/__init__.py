@@ -1,9 +1,10 @@
 """Readers that turn a folder of sensor files into frames."""
 
+import dataclasses
 import logging
 from pathlib import Path
 
-from data_pipeline import damage, files
+from data_pipeline import damage, files, history
 from data_pipeline.dataset import Dataset
 from data_pipeline.errors import InputError
 from data_pipeline.sources import frame_list, kitti
@@ -25,7 +26,7 @@ def open_dataset(path: str | Path, *, need_lidar: bool = True) -> Dataset:
     if not frames:
         raise InputError(f"{dataset.root} has {frames.why_empty()}")
     log.info("%s: %s.", dataset.root, frames.summary())
-    return dataset
+    return dataclasses.replace(dataset, frames=history.link(frames))
 
 
 def read(path: str | Path, *, need_lidar: bool) -> Dataset:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import scipy.linalg
+import scipy.ndimage
 from jaxtyping import Float, Int, Int8
 from PIL import Image
 
@@ -13,6 +14,7 @@ from data_pipeline import geometry
 from data_pipeline.frame import Views
 
 MAX_BYTES_PER_KEYFRAME = 1_000_000
+_PATCHES = 28, 56  # As many as the default teacher cuts an image into.
 
 
 class Teacher(Protocol):
@@ -52,6 +54,21 @@ def pair(points_in_ego: Float[np.ndarray, "points 3"], views: Views) -> Pairs:
         point = point[views.usable(camera, uv[point])]
         found.append((point, np.full(len(point), camera), uv[point]))
     return Pairs(*(np.concatenate(column) for column in zip(*found, strict=True)))
+
+
+def foreground(points_in_ego: Float[np.ndarray, "points 3"], views: Views, pairs: Pairs) -> Pairs:
+    """The sightings with nothing much nearer in their patch of the image, or in those beside it.
+
+    A patch that shows a person is a person all over, so the wall behind would pass for one.
+    """
+    matrices, offsets = views.image_from_ego[..., :3], views.image_from_ego[..., 3:]
+    eyes = -np.linalg.solve(matrices, offsets)[..., 0]
+    distance = np.linalg.norm(points_in_ego[pairs.point] - eyes[pairs.camera], axis=1)
+    patch = pairs.camera, *(pairs.uv[:, ::-1] * _PATCHES).astype(int).T
+    nearest = np.full((len(eyes), *_PATCHES), np.inf)
+    np.minimum.at(nearest, patch, distance)
+    nearest = scipy.ndimage.minimum_filter1d(nearest, 3)
+    return pairs.take(np.flatnonzero(distance < 1.15 * nearest[patch] + 1))
 
 
 def read_maps(

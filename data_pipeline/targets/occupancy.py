@@ -8,12 +8,15 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from data_pipeline import classes, geometry, rays
+from data_pipeline import classes, geometry
 from data_pipeline.geometry import VoxelGrid
 
 # The grid of the POP-3D paper, on which its occupancy is scored.
 PAPER_GRID = VoxelGrid((-51.2, -51.2, -5.0), (51.2, 51.2, 3.0), (100, 100, 8), "lidar")
 UNSCORED = 255
+
+_AT_RETURNS = 0.25  # The share of training voxels that are drawn where a ray ends.
+_FAR = 40.0  # Metres.
 
 
 class Occupancy(NamedTuple):
@@ -21,19 +24,36 @@ class Occupancy(NamedTuple):
     observed: Bool[np.ndarray, "x y z"]  # Occupied, or known to be empty.
 
 
-def carved(
-    grid: VoxelGrid, origin: Float[np.ndarray, "3"], points: Float[np.ndarray, "points 3"]
-) -> Occupancy:
-    """The training target: empty only where a ray passed. Points out of range still cast rays."""
+def along_rays(
+    grid: VoxelGrid,
+    origin: Float[np.ndarray, "3"],
+    points: Float[np.ndarray, "points 3"],
+    count: int,
+    rng: np.random.Generator,
+) -> tuple[Int[np.ndarray, "rows"], Bool[np.ndarray, "rows"]]:
+    """The training target: up to `count` voxels that rays met, and whether each is occupied.
+
+    Voxels are row-major indices, and may repeat. Points out of range still cast rays.
+    """
     start, ends = grid.coordinates(origin), grid.coordinates(points)
-    occupied = geometry.voxelise(grid.shape, ends)
-    # Neighbouring rays cross the same voxels, so one for each half voxel is enough.
-    cells = np.floor(2 * ends).astype(np.int64) @ np.array([1 << 40, 1 << 20, 1])
-    spans = ends[np.unique(cells, return_index=True)[1]] - start
-    lengths = np.maximum(np.linalg.norm(spans, axis=1), 1e-9)
-    reach = np.minimum(lengths, np.linalg.norm(grid.shape))
-    crossed = rays.march(start, spans / lengths[:, None], reach, step=0.5)
-    return Occupancy(occupied, occupied | geometry.voxelise(grid.shape, crossed))
+    tries = ends[_by_area(points - origin, 2 * count, rng)]
+    # Rays spread as they go, so their far parts stand for more voxels.
+    way = np.where(rng.random(len(tries)) < _AT_RETURNS, 1, np.sqrt(rng.random(len(tries))))
+    voxels = geometry.flat_index(grid.shape, tries + (1 - way[:, None]) * (start - tries))
+    voxels = voxels[voxels >= 0][:count]
+    return voxels, geometry.voxelise(grid.shape, ends).take(voxels)
+
+
+def _by_area(
+    offsets: Float[np.ndarray, "points 3"], count: int, rng: np.random.Generator
+) -> Int[np.ndarray, "rows"]:
+    """Draws returns by the area that each stands for, given their offsets from the sensor."""
+    areas = np.clip(np.sum(offsets**2, axis=1), 1e-6, _FAR**2)
+    if not len(areas):
+        return np.zeros(0, int)
+    return rng.permutation(
+        np.repeat(np.arange(len(areas)), rng.multinomial(count, areas / areas.sum()))
+    )
 
 
 def clamped(grid: VoxelGrid, points: Float[np.ndarray, "points 3"]) -> Occupancy:

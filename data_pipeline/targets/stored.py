@@ -140,7 +140,12 @@ class FromLabels:
 
 
 def language_rows(
-    keyframe: Example, usable: Bool[np.ndarray, "points"], limit: int, rng: np.random.Generator
+    keyframe: Example,
+    usable: Bool[np.ndarray, "points"],
+    limit: int,
+    rng: np.random.Generator,
+    *,
+    foreground: bool = False,
 ) -> tuple[Int[np.ndarray, "rows"], Float[np.ndarray, "rows d"]]:
     """Point indices and teacher features for at most `limit` sightings of `usable` points."""
     stored = keyframe["targets"]
@@ -152,6 +157,8 @@ def language_rows(
         chosen = choose(stored["point"])
         return stored["point"][chosen], stored["rows"][chosen]
     points = geometry.transform(keyframe["ego_from_lidar"], keyframe["points"])
-    pairs = language.pair(points, Views(*(keyframe[name] for name in Views._fields)))
+    views = Views(*(keyframe[name] for name in Views._fields))
+    pairs = language.pair(points, views)
+    pairs = language.foreground(points, views, pairs) if foreground else pairs
     pairs = pairs.take(choose(pairs.point))
     return pairs.point, language.CompressedMaps(**stored).read(pairs)

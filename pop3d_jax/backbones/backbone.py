@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, TypeVar
 
 import flax.linen as nn
 import jax
@@ -20,6 +20,8 @@ from pop3d_jax.backbones import dinov2, pretrained, resnet
 
 IMAGENET_MEAN = np.array([123.675, 116.28, 103.53], np.float32)
 IMAGENET_STD = np.array([58.395, 57.12, 57.375], np.float32)
+
+Projections = TypeVar("Projections", bound=Array | np.ndarray)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +62,26 @@ class BackboneSpec:
         height, width = (pixels + -pixels % stride for pixels in self.image_size)
         return height, width
 
+    @property
+    def finest_size(self) -> tuple[int, int]:
+        """The rows and columns of the finest map."""
+        (height, width), stride = self.padded_size, 8 if self.is_resnet else dinov2.PATCH
+        return height // stride, width // stride
+
+    def onto_padded(self, projections: Projections) -> Projections:
+        """From projections onto images that span 0 to 1, to those onto the padded images."""
+        down, across = np.divide(self.image_size, self.padded_size)
+        return projections * np.array([[across], [down], [1]])
+
+    def normalise(
+        self, images: Real[Array, "batch h w 3"], *, caffe: bool
+    ) -> Float[Array, "batch _ _ 3"]:
+        """Also pads."""
+        x = images.astype(jnp.float32) - IMAGENET_MEAN
+        x = x[..., ::-1] if caffe else x / IMAGENET_STD
+        below, right = np.subtract(self.padded_size, self.image_size)
+        return jnp.pad(x, ((0, 0), (0, below), (0, right), (0, 0)))
+
     def resize(self, images: Iterable[Image.Image]) -> Real[np.ndarray, "images h w 3"]:
         return resize_images(images, self.image_size, self.resampling)
 
@@ -77,18 +99,13 @@ class Backbone(nn.Module):
     @nn.compact
     def __call__(self, images: Real[Array, "batch h w 3"]) -> list[Float[Array, "batch _ _ _"]]:
         """Maps that cover the padded image, finest first, from RGB values of 0 to 255."""
-        spec, x = self.spec, self.normalise(images)
+        spec = self.spec
+        x = spec.normalise(images, caffe=spec.caffe).astype(self.dtype)
         if spec.is_resnet:
             depth, stages = int(spec.name.removeprefix("resnet")), spec.deformable_stages
             return resnet.ResNet(depth, stages, spec.caffe, remat=self.remat, name="network")(x)[1:]
         size = dinov2.SIZES[spec.name.removeprefix("dinov2-")]
         return [dinov2.Dinov2(size, remat=self.remat, name="network")(x)]
-
-    def normalise(self, images: Real[Array, "batch h w 3"]) -> Float[Array, "batch _ _ 3"]:
-        x = images.astype(jnp.float32) - IMAGENET_MEAN
-        x = x[..., ::-1] if self.spec.caffe else x / IMAGENET_STD
-        below, right = np.subtract(self.spec.padded_size, self.spec.image_size)
-        return jnp.pad(x.astype(self.dtype), ((0, 0), (0, below), (0, right), (0, 0)))
 
 
 def load_weights(spec: BackboneSpec) -> pretrained.Params:

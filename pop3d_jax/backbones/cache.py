@@ -51,4 +51,5 @@ class BackboneCache(records.Builder[Frame]):
 
 
 def cached_maps(example: records.Example) -> tuple[Float[np.ndarray, "cameras _ _ _"], ...]:
-    return tuple(example[name] for name in sorted(example))
+    """Those that an example holds, if any."""
+    return tuple(example[name] for name in sorted(example) if name.startswith("level_"))

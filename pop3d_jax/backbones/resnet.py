@@ -94,6 +94,7 @@ class Block(nn.Module):
 class ResNet(nn.Module):
     """Attributes:
     depth: 18, 50 or 101.
+    stages: How many of the four there are.
     deformable_stages: The stages, counted from 1, whose blocks use DCNv2.
     caffe: Whether a bottleneck strides in its first convolution rather than in its 3×3.
     segmenter: Whether it is mmsegmentation's V1c-d8: a stem of three 3×3 layers, and dilation in
@@ -106,13 +107,14 @@ class ResNet(nn.Module):
     caffe: bool = False
     segmenter: bool = False
     remat: bool = False
+    stages: int = 4
 
     @nn.compact
     def __call__(self, images: Float[Array, "batch h w 3"]) -> list[Float[Array, "batch _ _ _"]]:
-        """The outputs of the four stages, at strides 4, 8, 16 and 32 unless dilated."""
+        """The outputs of the stages, at strides 4, 8, 16 and 32 unless dilated."""
         block = nn.remat(Block) if self.remat else Block
         x, outputs = self.stem(images), []
-        for stage, blocks in enumerate(BLOCKS[self.depth], start=1):
+        for stage, blocks in enumerate(BLOCKS[self.depth][: self.stages], start=1):
             dilation = 2 ** max(stage - 2, 0) if self.segmenter else 1
             for index in range(blocks):
                 stride = 2 if stage > 1 and index == 0 and dilation == 1 else 1

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import logging
-import math
 from pathlib import Path
 
 import jax
@@ -13,7 +12,7 @@ from data_pipeline.sources.street import sensors
 from pop3d_jax.backbones.backbone import Backbone
 from pop3d_jax.pop3d import objective
 from pop3d_jax.pop3d.examples import Example
-from pop3d_jax.pop3d.network import Pop3D
+from pop3d_jax.pop3d.network import Inputs, Pop3D
 from pop3d_jax.pop3d.recipe import Recipe
 from pop3d_jax.teachers import image_teacher
 from pop3d_jax.training import cost
@@ -40,8 +39,7 @@ def dry_run(recipe: Recipe) -> cost.Cost:
 
 def nominal_example(recipe: Recipe, features: int) -> Example:
     """Zeros, in the shapes of a real example."""
-    spec, rows = recipe.model, recipe.targets.language_rows
-    voxels = min(recipe.targets.occupancy_rows, math.prod(spec.grid.shape))
+    spec, voxels, rows = recipe.model, recipe.occupancy_rows, recipe.targets.language_rows
     cameras = sensors.image_from_ego()
     ego_from_grid = sensors.EGO_FROM_LIDAR if spec.grid.frame == "lidar" else np.eye(4)
     images = np.zeros((len(cameras), *spec.backbone.image_size, 3), np.uint8)
@@ -52,11 +50,12 @@ def nominal_example(recipe: Recipe, features: int) -> Example:
         )
         maps = tuple(np.zeros(level.shape, np.float16) for level in levels)
     return Example(
-        images=() if maps else images,
-        maps=maps,
-        rig=spec.rig(cameras @ ego_from_grid),
+        inputs=Inputs(
+            maps or images, spec.rig(cameras @ ego_from_grid), spec.no_matches(len(cameras))
+        ),
         voxels=np.zeros(voxels, np.int32),
         labels=np.zeros(voxels, np.uint8),
+        returns=np.zeros((recipe.depth_rows, 3), np.float32),
         points=np.zeros((rows, 3), np.float32),
         features=np.zeros((rows, features), np.float32),
         paired=np.zeros(rows, bool),

@@ -12,7 +12,12 @@ from jaxtyping import Array, Float
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from data_pipeline.errors import InputError
-from pop3d_jax.pop3d.attention import ImageAttention, PlaneAttention, XavierDense
+from pop3d_jax.pop3d.attention import (
+    CrossPlaneAttention,
+    ImageAttention,
+    PlaneAttention,
+    XavierDense,
+)
 from pop3d_jax.pop3d.planes import Plane, Rig
 
 
@@ -27,6 +32,7 @@ class EncoderSpec:
     side_anchors: Anchors on each horizontal pillar.
     image_points: Samples around each anchor, for each head and level.
     plane_points: Samples within the top plane, for each head and of two branches.
+    cross_points: Samples of each query in each plane, for each head. The paper's code has none.
     dropout: The rate after each sublayer.
     camera_embeddings: How many cameras get an embedding. Any but 0 ties the model to one rig.
     """
@@ -39,6 +45,7 @@ class EncoderSpec:
     side_anchors: PositiveInt
     image_points: PositiveInt
     plane_points: PositiveInt
+    cross_points: NonNegativeInt
     dropout: Annotated[float, Field(ge=0, lt=1)]
     camera_embeddings: NonNegativeInt = 0
 
@@ -78,8 +85,11 @@ class EncoderLayer(nn.Module):
 
         within = PlaneAttention(top, spec.heads, spec.plane_points, name="plane_attention")
         x = norm(0, queries.at[: top.size].add(dropout(within(queries[: top.size], position))))
-        across = ImageAttention(self.planes, spec.heads, spec.image_points, name="image_attention")
-        x = norm(1, x + dropout(across(_by_plane(x, self.planes), maps, rig)))
+        images = ImageAttention(self.planes, spec.heads, spec.image_points, name="image_attention")
+        x = norm(1, x + dropout(images(_by_plane(x, self.planes), maps, rig)))
+        if spec.cross_points:  # After the images, so that a single layer has something to share.
+            across = CrossPlaneAttention(self.planes, spec.heads, spec.cross_points, name="across")
+            x = norm(3, x + dropout(across(x)))
         hidden = dropout(nn.relu(dense(0, 2 * spec.width, x)))
         return norm(2, x + dropout(dense(1, spec.width, hidden)))
 
@@ -91,8 +101,14 @@ class Encoder(nn.Module):
 
     @nn.compact
     def __call__(
-        self, maps: Sequence[Float[Array, "cameras _ _ c"]], rig: Rig, *, train: bool
+        self,
+        maps: Sequence[Float[Array, "cameras _ _ c"]],
+        rig: Rig,
+        hints: Float[Array, "top_queries k"] | None,
+        *,
+        train: bool,
     ) -> list[Float[Array, "_rows _cols c"]]:
+        """`hints` are whatever is already known about the pillars of the top plane."""
         spec, width = self.spec, self.spec.width
         normal, xavier = nn.initializers.normal(1.0), nn.initializers.xavier_uniform()
 
@@ -110,6 +126,8 @@ class Encoder(nn.Module):
         x = jnp.concatenate(
             [self.param(f"queries_{p.name}", xavier, (p.size, width)) for p in self.planes]
         )
+        if hints is not None:
+            x = x.at[: len(hints)].add(nn.Dense(width, name="hints")(hints.astype(x.dtype)))
         layer_class = nn.remat(EncoderLayer) if self.remat else EncoderLayer
         for index in range(spec.layers):
             layer = layer_class(spec, self.planes, train, name=f"layers_{index}")

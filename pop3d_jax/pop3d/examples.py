@@ -3,81 +3,102 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int, Real, UInt8
-from scipy.spatial.transform import Rotation
+from jaxtyping import Bool, Float, Int, UInt8
 
 from data_pipeline import classes, geometry, padding, records
-from data_pipeline.geometry import Transform
+from data_pipeline.geometry import Transform, VoxelGrid
 from data_pipeline.images import decode_image
 from data_pipeline.targets import occupancy
 from data_pipeline.targets.stored import language_rows
-from pop3d_jax.pop3d.planes import Rig
-from pop3d_jax.pop3d.recipe import AugmentationSpec, Recipe
+from pop3d_jax.backbones import cache
+from pop3d_jax.pop3d.network import Inputs, ModelSpec
+from pop3d_jax.pop3d.recipe import Recipe
+
+# So that the network also learns to do without earlier frames.
+_FORGETTING = 0.15
 
 
 class Example(NamedTuple):
-    """Holds either `images` or the backbone's cached `maps`; the other is an empty tuple."""
+    """Points are in grid coordinates."""
 
-    images: Real[np.ndarray, "cameras h w 3"] | tuple[()]
-    maps: tuple[Float[np.ndarray, "cameras _ _ _"], ...]
-    rig: Rig
-    voxels: Int[np.ndarray, "voxels"]  # Flat indices of the observed voxels, then -1.
+    inputs: Inputs
+    voxels: Int[np.ndarray, "voxels"]  # Flat indices of observed voxels, then -1.
     labels: UInt8[np.ndarray, "voxels"]  # Occupied or not; if supervised, the class.
-    points: Float[np.ndarray, "rows 3"]  # Grid coordinates.
+    returns: Float[np.ndarray, "returns 3"]  # For the depth head; NaN in the padding.
+    points: Float[np.ndarray, "rows 3"]
     features: Float[np.ndarray, "rows d"]  # The teacher's, at those points.
     paired: Bool[np.ndarray, "rows"]  # False in the padding.
 
 
-def make_example(
-    recipe: Recipe,
-    keyframe: records.Example,
-    maps: tuple[Float[np.ndarray, "cameras _ _ _"], ...],
-    rng: np.random.Generator,
-) -> Example:
-    grid = recipe.model.grid
+def make_example(recipe: Recipe, keyframe: records.Example, rng: np.random.Generator) -> Example:
+    """`keyframe` may also hold a cached backbone's maps, and the matches with earlier frames."""
+    grid, targets = recipe.model.grid, recipe.targets
     ego_from_lidar = keyframe["ego_from_lidar"]
     ego_from_grid = ego_from_lidar if grid.frame == "lidar" else np.eye(4)
-    ego_from_grid = ego_from_grid @ _random_motion(recipe.augmentation, rng)
+    if recipe.augmentation.mirror:  # The grid, not the images: points and projections follow.
+        ego_from_grid = ego_from_grid * [*rng.choice([-1, 1], 2), 1, 1]
     grid_from_lidar = np.linalg.inv(ego_from_grid) @ ego_from_lidar
-    points = geometry.transform(grid_from_lidar, keyframe["points"])
-    valid, stored = ~np.isnan(points[:, 0]), keyframe["targets"]
+    origin, points = grid_from_lidar[:3, 3], geometry.transform(grid_from_lidar, keyframe["points"])
+    valid = ~np.isnan(points[:, 0])
 
-    if recipe.targets.occupancy == "carved":
-        target = occupancy.carved(grid, grid_from_lidar[:3, 3], points[valid])
+    drawn = rng.permutation(np.flatnonzero(valid))[: recipe.depth_rows] if recipe.depth_rows else []
+    returns = np.full((recipe.depth_rows, 3), np.nan, np.float32)
+    returns[: len(drawn)] = grid.coordinates(points[drawn])
+
+    rows = recipe.occupancy_rows
+    if targets.occupancy == "rays":
+        voxels, labels = occupancy.along_rays(grid, origin, points[valid], rows, rng)
         usable = grid.contains(points)
     else:
-        target = occupancy.clamped(grid, points[valid])
         points, usable = grid.clamp(points), valid
+        voxels, labels = _clamped(grid, points, keyframe["targets"].get("classes"), rows, rng)
 
-    limit = recipe.targets.language_rows
     if recipe.model.language_head is None:
-        labels = occupancy.clamped_classes(grid, points[usable], stored["classes"][usable])
-        observed = target.observed & (labels != classes.OTHERS)
         chosen, features, limit = np.zeros(0, int), np.zeros((0, 0), np.float32), 0
     else:
-        labels, observed = target
-        chosen, features = language_rows(keyframe, usable, limit, rng)
-
-    voxels = np.flatnonzero(observed).astype(np.int32)
-    voxel_rows, point_rows = (min(recipe.targets.occupancy_rows, observed.size),), (limit,)
-    if len(voxels) > voxel_rows[0]:
-        voxels = np.sort(rng.choice(voxels, voxel_rows, replace=False))
+        limit = targets.language_rows
+        chosen, features = language_rows(
+            keyframe, usable, limit, rng, foreground=targets.foreground
+        )
     return Example(
-        images=() if maps else recipe.model.backbone.resize(map(decode_image, keyframe["images"])),
-        maps=maps,
-        rig=recipe.model.rig(keyframe["image_from_ego"] @ ego_from_grid),
-        voxels=padding.pad(voxels, voxel_rows),
-        labels=padding.pad(labels.ravel()[voxels].astype(np.uint8), voxel_rows),
-        points=padding.pad(grid.coordinates(points[chosen]).astype(np.float32), point_rows),
-        features=padding.pad(features, point_rows),
-        paired=padding.pad(np.ones(len(chosen), bool), point_rows),
+        inputs=_inputs(recipe.model, keyframe, ego_from_grid, rng),
+        voxels=padding.pad(voxels.astype(np.int32), (rows,)),
+        labels=padding.pad(labels.astype(np.uint8), (rows,)),
+        returns=returns,
+        points=padding.pad(grid.coordinates(points[chosen]).astype(np.float32), (limit,)),
+        features=padding.pad(features, (limit,)),
+        paired=padding.pad(np.ones(len(chosen), bool), (limit,)),
     )
 
 
-def _random_motion(spec: AugmentationSpec, rng: np.random.Generator) -> Transform:
-    """Moves the grid, not the images: points and projections follow, so the geometry stays true."""
-    turn = rng.uniform(-spec.max_turn_degrees, spec.max_turn_degrees)
-    signs = rng.choice([-1.0, 1.0], 2) if spec.mirror else (1.0, 1.0)
-    motion = np.diag([*signs, 1.0, 1.0])
-    motion[:3, :3] @= Rotation.from_euler("z", turn, degrees=True).as_matrix()
-    return motion
+def _clamped(
+    grid: VoxelGrid,
+    points: Float[np.ndarray, "points 3"],
+    point_classes: Int[np.ndarray, "points"] | None,
+    rows: int,
+    rng: np.random.Generator,
+) -> tuple[Int[np.ndarray, "voxels"], Int[np.ndarray, "voxels"]]:
+    """At most `rows` voxels of the published target, and their labels."""
+    valid = ~np.isnan(points[:, 0])
+    if point_classes is None:
+        labels, observed = occupancy.clamped(grid, points[valid])
+    else:
+        labels = occupancy.clamped_classes(grid, points[valid], point_classes[valid])
+        observed = labels != classes.OTHERS
+    voxels = np.flatnonzero(observed)
+    if len(voxels) > rows:
+        voxels = np.sort(rng.choice(voxels, rows, replace=False))
+    return voxels, labels.take(voxels)
+
+
+def _inputs(
+    spec: ModelSpec, keyframe: records.Example, ego_from_grid: Transform, rng: np.random.Generator
+) -> Inputs:
+    rig = spec.rig(keyframe["image_from_ego"] @ ego_from_grid)
+    matches = spec.no_matches(len(rig.image_from_grid))
+    if "matches" in keyframe and rng.random() >= _FORGETTING:
+        matches = keyframe["matches"]
+    cameras = cache.cached_maps(keyframe) or spec.backbone.resize(
+        map(decode_image, keyframe["images"])
+    )
+    return Inputs(cameras, rig, matches)

@@ -38,3 +38,14 @@ def lovasz_softmax(
     steps = jnp.where(members, 1, intersection / jnp.maximum(union - 1, 1)) / union
     # A scan adds in a tree. XLA may run a plain sum in order, which loses the many tiny terms.
     return mean(jnp.cumsum(steps * errors, axis=1)[:, -1], size[:, 0] > 0)
+
+
+def rarity(features: Float[Array, "rows d"], valid: Bool[Array, "rows"]) -> Float[Array, "rows"]:
+    """Weights with a mean of 1, so that a cone is not lost among the points of road and wall.
+
+    The rows must be centred and in random order: the first few estimate their density.
+    """
+    units = features * jax.lax.rsqrt(jnp.sum(features**2, axis=1, keepdims=True) + 1e-12)
+    alike = jnp.exp(8 * (units @ units[:256].T - 1))
+    weights = jax.lax.rsqrt(jax.vmap(mean, (0, None))(alike, valid[:256]) + 1e-3)
+    return weights / jnp.maximum(mean(weights, valid), 1e-6)

@@ -7,19 +7,18 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Real
+from jaxtyping import Array, Float
 
 from data_pipeline import files, geometry, padding
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
 from pop3d_jax import sharding
 from pop3d_jax.backbones.pretrained import Checkpoint, Params, checksum
-from pop3d_jax.pop3d import serving
+from pop3d_jax.pop3d import serving, stereo
 from pop3d_jax.pop3d.closed_set import ClassScorer
 from pop3d_jax.pop3d.description import MODEL_FILE, RUN_FILE, Description
 from pop3d_jax.pop3d.lifted import LiftedTeacher
-from pop3d_jax.pop3d.network import Pop3D, Scene
-from pop3d_jax.pop3d.planes import Rig
+from pop3d_jax.pop3d.network import Inputs, Pop3D, Scene
 from pop3d_jax.pop3d.prediction import Prediction, Predictor
 from pop3d_jax.pop3d.recipe import load_recipe
 from pop3d_jax.teachers import QueryScorer, TextEncoder
@@ -87,17 +86,19 @@ class Model:
         self.network.spec.check_cameras(len(frame.cameras), f"frame {frame.id}")
         frame.ego_from_grid(self.network.spec.grid)
 
-    def inputs(self, frame: Frame) -> tuple[Real[np.ndarray, "cameras h w 3"], Rig]:
-        """What the network is given."""
+    def inputs(self, frame: Frame) -> Inputs:
         spec = self.network.spec
         rig = spec.rig(frame.image_from_ego @ frame.ego_from_grid(spec.grid))
-        return spec.backbone.resize(frame.read_images()), rig
+        images = spec.backbone.resize(frame.read_images())
+        if not spec.matcher:
+            return Inputs(images, rig)
+        return Inputs(images, rig, stereo.match_frame(spec.backbone, self.params["matcher"], frame))
 
     def predict(self, frame: Frame) -> Prediction:
         spec = self.network.spec
         ego_from_grid = frame.ego_from_grid(spec.grid)
         ego_from_voxel = ego_from_grid @ spec.grid.metres_from_voxel
-        scene, occupancy = _encode(self.network, self.params, *self.inputs(frame))
+        scene, occupancy = _encode(self.network, self.params, self.inputs(frame))
 
         def features_at(points: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "points d"]:
             inside = spec.grid.clamp(geometry.transform(np.linalg.inv(ego_from_grid), points))
@@ -114,8 +115,10 @@ class Model:
         pieces = padding.pad(coordinates.astype(np.float32), (rows,)).reshape(
             -1, _POINTS_AT_ONCE, 3
         )
-        features = [_language(self.network, self.params, scene, piece) for piece in pieces]
-        return np.concatenate(features)[: len(coordinates)]
+        features = np.empty((*pieces.shape[:2], self.description.features), np.float32)
+        for index, piece in enumerate(pieces):  # In place: a whole grid's take 2 GB.
+            features[index] = _language(self.network, self.params, scene, piece)
+        return features.reshape(rows, -1)[: len(coordinates)]
 
 
 def load(model: str | Path, overrides: dict[str, Any] | None = None) -> Predictor:
@@ -144,11 +147,9 @@ def _scorer(description: Description) -> QueryScorer | ClassScorer:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _encode(
-    network: Pop3D, params: Params, images: Real[Array, "cameras h w 3"], rig: Rig
-) -> tuple[Scene, Float[Array, "x y z"]]:
+def _encode(network: Pop3D, params: Params, inputs: Inputs) -> tuple[Scene, Float[Array, "x y z"]]:
     with network.running(params) as model:
-        scene = model.encode(images, rig)
+        scene = model.encode(inputs)
         return scene, model.occupied(model.voxel_features(scene))
 
 

@@ -9,27 +9,31 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, Real
+from jaxtyping import Array, Float, Int, Real
 from pydantic import PositiveInt
 
 from data_pipeline import classes
 from data_pipeline.errors import InputError
 from data_pipeline.geometry import VoxelGrid
 from pop3d_jax import sharding
-from pop3d_jax.backbones.backbone import Backbone, BackboneSpec
+from pop3d_jax.backbones.backbone import Backbone, BackboneSpec, load_weights
 from pop3d_jax.backbones.fpn import FeaturePyramid
 from pop3d_jax.backbones.pretrained import Params
 from pop3d_jax.ops import projection, sampling
+from pop3d_jax.pop3d import stereo
+from pop3d_jax.pop3d.depth import BINS, DepthHead, Depths, DepthSpec
 from pop3d_jax.pop3d.encoder import Encoder, EncoderSpec, fan_in_uniform
 from pop3d_jax.pop3d.planes import Plane, Rig, three_planes
 from pop3d_jax.precision import Precision, compute_type, computing
 
 # Where attention and DCNv2 sample, batch normalisation, and the scale of the teacher.
 _ALWAYS_FLOAT32 = r"\.pattern|conv_offset|bn\d?\.|^language_(mean|scale)"
+PRETRAINED = "backbone", "matcher"
 _LARGE_IMAGE = 500_000  # Values.
+_HINTED_HEIGHTS = 8
 
-Images: TypeAlias = Real[Array, "cameras h w 3"]
-Maps: TypeAlias = Sequence[Float[Array, "cameras _ _ _"]]
+Images: TypeAlias = Real[Array | np.ndarray, "cameras h w 3"]
+Maps: TypeAlias = Sequence[Float[Array | np.ndarray, "cameras _ _ _"]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +47,8 @@ class HeadSpec:
 @dataclasses.dataclass(frozen=True)
 class ModelSpec:
     """Attributes:
+    voxels_per_cell: How many voxels share a cell of the planes, along x, y and z.
+    depth: None leaves out the depth head, and with it the earlier frames.
     language_head: None gives the supervised baseline, whose other head then predicts classes.
     image_shortcut: Whether a voxel or point also reads the image feature that it projects to.
         The planes alone blur what is small, because each cell serves a whole pillar.
@@ -54,8 +60,10 @@ class ModelSpec:
     """
 
     grid: VoxelGrid
+    voxels_per_cell: tuple[PositiveInt, PositiveInt, PositiveInt]
     backbone: BackboneSpec
     encoder: EncoderSpec
+    depth: DepthSpec | None
     occupancy_head: HeadSpec
     language_head: HeadSpec | None
     image_shortcut: bool
@@ -63,15 +71,26 @@ class ModelSpec:
     precision: Precision
     rematerialise: bool
 
-    @property
-    def planes(self) -> tuple[Plane, ...]:
-        return three_planes(self.grid, self.encoder.top_anchors, self.encoder.side_anchors)
+    def __post_init__(self) -> None:
+        if np.any(np.mod(self.grid.shape, self.voxels_per_cell)):
+            raise InputError(
+                f"voxels_per_cell {self.voxels_per_cell} must divide grid.shape {self.grid.shape}."
+            )
 
     @property
-    def padded_from_image(self) -> Float[np.ndarray, "3"]:
-        """The diagonal that leads from an image's coordinates to those of the padded image."""
-        down, across = np.divide(self.backbone.image_size, self.backbone.padded_size)
-        return np.array([across, down, 1])
+    def planes(self) -> tuple[Plane, ...]:
+        x, y, z = np.floor_divide(self.grid.shape, self.voxels_per_cell).tolist()
+        cells = dataclasses.replace(self.grid, shape=(x, y, z))
+        return three_planes(cells, self.encoder.top_anchors, self.encoder.side_anchors)
+
+    @property
+    def matcher(self) -> str:
+        return self.depth.matcher if self.depth else ""
+
+    def no_matches(self, cameras: int) -> stereo.Matches | None:
+        """Those of a frame that has no earlier one."""
+        shape = cameras, *self.backbone.finest_size, len(BINS)
+        return np.zeros(shape, np.int8) if self.matcher else None
 
     def check_cameras(self, count: int, owner: str) -> None:
         if self.encoder.camera_embeddings not in (0, count):
@@ -83,8 +102,20 @@ class ModelSpec:
     def rig(self, image_from_grid: Float[np.ndarray, "cameras 3 4"]) -> Rig:
         """From projections of the grid's metres onto whole images that span 0 to 1."""
         self.check_cameras(len(image_from_grid), "the frame")
-        padded = self.padded_from_image[:, None] * image_from_grid
+        padded = self.backbone.onto_padded(image_from_grid)
         return Rig(padded.astype(np.float32), tuple(p.seen_queries(padded) for p in self.planes))
+
+
+def pretrained(spec: ModelSpec) -> Params:
+    """The parameters that `Pop3D.fresh_params` leaves out."""
+    matcher = {"matcher": stereo.load_weights(spec.matcher)} if spec.matcher else {}
+    return {"backbone": load_weights(spec.backbone), **matcher}
+
+
+class Inputs(NamedTuple):
+    cameras: Images | Maps  # Images, or what a frozen backbone has made of them.
+    rig: Rig
+    matches: stereo.Matches | None = None  # For a model that uses earlier frames.
 
 
 class Scene(NamedTuple):
@@ -93,6 +124,7 @@ class Scene(NamedTuple):
     planes: Sequence[Float[Array, "_rows _cols c"]]
     images: Float[Array, "cameras rows cols c"]  # The finest level of the pyramid.
     image_from_grid: Float[Array | np.ndarray, "cameras 3 4"]
+    depths: Depths | None
 
 
 class Outputs(NamedTuple):
@@ -128,6 +160,8 @@ class Pop3D(nn.Module):
         self.backbone = Backbone(spec.backbone, compute_type(spec.precision), spec.rematerialise)
         self.pyramid = FeaturePyramid(width, spec.encoder.levels)
         self.encoder = Encoder(spec.encoder, spec.planes, spec.rematerialise)
+        if spec.depth:
+            self.depth_head, self.depth_evidence = DepthHead(spec.depth.width), nn.Dense(width)
         head = nn.remat(Head) if spec.rematerialise else Head
         if spec.language_head is None:
             self.occupancy_head = head(spec.occupancy_head, width, len(classes.NAMES))
@@ -138,16 +172,12 @@ class Pop3D(nn.Module):
         self.language_mean = self.param("language_mean", nn.initializers.zeros, (self.features,))
         self.language_scale = self.param("language_scale", nn.initializers.ones, ())
 
-    def __call__(
-        self, images: Real[Array, "cameras h w 3"], rig: Rig, points: Float[Array, "points 3"]
-    ) -> Outputs:
-        scene = self.encode(images, rig)
+    def __call__(self, inputs: Inputs, points: Float[Array, "points 3"]) -> Outputs:
+        scene = self.encode(inputs)
         logits = self.occupancy(self.voxel_features(scene))
         return Outputs(logits, self.language(self.point_features(scene, points)))
 
-    def backbone_maps(
-        self, images: Real[Array, "cameras h w 3"]
-    ) -> list[Float[Array, "cameras _ _ _"]]:
+    def backbone_maps(self, images: Images) -> list[Float[Array, "cameras _ _ _"]]:
         if jax.default_backend() != "cpu" or images[0].size < _LARGE_IMAGE:
             return self.backbone(images)
         # One large image keeps a CPU as busy as six, in a sixth of the memory.
@@ -159,45 +189,61 @@ class Pop3D(nn.Module):
         )
         return [level[:, 0] for level in one_at_a_time(self.backbone, None, images)[1]]
 
-    def encode(self, cameras: Images | Maps, rig: Rig, *, train: bool = False) -> Scene:
-        """From images, or from what a frozen backbone has made of them."""
-
-        def pyramid(own: Images | Maps) -> list[Array]:
+    def encode(self, inputs: Inputs, *, train: bool = False) -> Scene:
+        def per_camera(
+            own: Images | Maps, image_from_grid: Array, matches: Array | None
+        ) -> tuple[list[Array], Depths | None]:
             maps = own if isinstance(own, Sequence) else self.backbone_maps(own)
-            return self.pyramid([level.astype(compute_type(self.spec.precision)) for level in maps])
+            maps = [level.astype(compute_type(self.spec.precision)) for level in maps]
+            if not self.spec.depth:
+                return self.pyramid(maps), None
+            cosines = None if matches is None else matches / 127
+            logits = self.depth_head(maps, image_from_grid, cosines)
+            return self.pyramid(maps), Depths.of(logits, image_from_grid)
 
-        levels = sharding.split(pyramid, cameras)
-        return Scene(self.encoder(levels, rig, train=train), levels[0], rig.image_from_grid)
+        cameras, rig, matches = inputs
+        levels, depths = sharding.split(per_camera, cameras, rig.image_from_grid, matches)
+        hints = None
+        if depths:
+            pillars = jnp.float32(self.spec.planes[0].pillars(_HINTED_HEIGHTS))
+            hints = depths.evidence(projection.sight(rig.image_from_grid, pillars))
+            hints = hints.reshape(len(pillars), -1)
+        planes = self.encoder(levels, rig, hints, train=train)
+        return Scene(planes, levels[0], rig.image_from_grid, depths)
 
     def voxel_features(
         self, scene: Scene, voxels: Int[Array, "*voxels"] | None = None
     ) -> Float[Array, "*voxels c"]:
-        """Features of the voxels with these row-major indices, or of the whole grid."""
-        hw, zh, wz = scene.planes
+        """For the occupancy of the voxels with these row-major indices, or of the whole grid."""
         shape = self.spec.grid.shape
-        x, y, z = jnp.indices(shape) if voxels is None else jnp.unravel_index(voxels, shape)
-        centres = jnp.stack([x, y, z], axis=-1) + 0.5
-        return hw[y, x] + zh[z, y] + wz[x, z] + self._shortcut(scene, centres)
+        indices = jnp.indices(shape) if voxels is None else jnp.unravel_index(voxels, shape)
+        centres = jnp.stack(indices, axis=-1) + 0.5
+        features = self.point_features(scene, centres)
+        if not scene.depths:
+            return features
+        evidence = scene.depths.evidence(self.sight(scene, centres))
+        return features + self.depth_evidence(evidence.astype(features.dtype))
 
     def point_features(
-        self, scene: Scene, points: Float[Array, "points 3"]
-    ) -> Float[Array, "points c"]:
+        self, scene: Scene, points: Float[Array, "*points 3"]
+    ) -> Float[Array, "*points c"]:
         """Features anywhere. `points` are grid coordinates."""
-        position = points - 0.5
-        if not self.spec.fade_at_boundary:
-            position = jnp.clip(position, 0, np.subtract(self.spec.grid.shape, 1))
-        position = position.T[:, None]
+        spec = self.spec
+        position = points / np.float32(spec.voxels_per_cell) - 0.5
+        if not spec.fade_at_boundary:
+            position = jnp.clip(position, 0, np.subtract(spec.planes[0].grid.shape, 1))
+        position = jnp.moveaxis(position, -1, 0)[:, None]
         hw, zh, wz = (
             sampling.sample(table[None], position[plane.column_axis], position[plane.row_axis])[0]
-            for plane, table in zip(self.spec.planes, scene.planes, strict=True)
+            for plane, table in zip(spec.planes, scene.planes, strict=True)
         )
-        return hw + zh + wz + self._shortcut(scene, points)
+        shortcut = self.sight(scene, points).read(scene.images) if spec.image_shortcut else 0.0
+        return hw + zh + wz + shortcut
 
-    def _shortcut(self, scene: Scene, points: Float[Array, "*points 3"]) -> ArrayLike:
-        if not self.spec.image_shortcut:
-            return 0.0
+    @nn.nowrap
+    def sight(self, scene: Scene, points: Float[Array, "*points 3"]) -> projection.Sightings:
         metres = points * self.spec.grid.voxel_size + np.array(self.spec.grid.lower)
-        return projection.read_images(scene.images, scene.image_from_grid, metres)
+        return projection.sight(scene.image_from_grid, metres)
 
     def occupancy(self, features: Float[Array, "*points c"]) -> Float[Array, "*points classes"]:
         return self.occupancy_head(features).astype(jnp.float32)
@@ -226,8 +272,10 @@ class Pop3D(nn.Module):
 
     @nn.nowrap
     def fresh_params(self, key: Array) -> Params:
-        """Random parameters for all but the backbone, which is always pretrained."""
-        return jax.jit(lambda key: self._init(key) | {"backbone": {}})(key)
+        """Random parameters for all but the backbone and the matcher, which are pretrained."""
+        return jax.jit(
+            lambda key: {k: v for k, v in self._init(key).items() if k not in PRETRAINED}
+        )(key)
 
     @nn.nowrap
     def abstract_params(self) -> Params:
@@ -240,12 +288,17 @@ class Pop3D(nn.Module):
         seen = tuple(np.zeros((cameras, 1), np.int32) for _ in self.spec.planes)
         rig = Rig(np.zeros((cameras, 3, 4), np.float32), seen)
         images = jnp.zeros((cameras, *self.spec.backbone.image_size, 3))
-        variables: Any = self.init(key, images, rig, jnp.zeros((1, 3)))
-        return variables["params"]
+        variables: Any = self.init(
+            key, Inputs(images, rig, self.spec.no_matches(cameras)), jnp.zeros((1, 3))
+        )
+        if not self.spec.matcher:
+            return variables["params"]
+        matcher: Any = stereo.Matcher().init(key, images)
+        return variables["params"] | {"matcher": matcher["params"]}
 
     @nn.nowrap
     def trains(self, path: str) -> bool:
         """Whether training changes the parameter at this dotted path."""
         if path.startswith("backbone."):
             return self.spec.backbone.trains(path.removeprefix("backbone."))
-        return path not in ("language_mean", "language_scale")
+        return not path.startswith(("matcher.", "language_mean", "language_scale"))

@@ -19,12 +19,12 @@ def loss(
 ) -> tuple[Float[Array, ""], Metrics]:
     """`example` is an `examples.Example` on the device."""
     image_key, dropout_key = jax.random.split(key)
-    cameras = example.maps or example.images
+    inputs = example.inputs
     if recipe.augmentation.distort_images:
-        cameras = distortion.distort(image_key, cameras)
+        inputs = inputs._replace(cameras=distortion.distort(image_key, inputs.cameras))
 
     with network.running(params, dropout_key) as model:
-        scene = model.encode(cameras, example.rig, train=True)
+        scene = model.encode(inputs, train=True)
 
         # Each head runs only where it has a target.
         def occupancy(voxels: Int[Array, "rows"]) -> Float[Array, "rows classes"]:
@@ -40,9 +40,14 @@ def loss(
             "cross_entropy": losses.cross_entropy(logits, labels, observed),
             "lovasz": losses.lovasz_softmax(logits, labels, observed),
         }
-        total = terms["cross_entropy"] + terms["lovasz"]
+        if scene.depths:
+            returns = model.sight(scene, example.returns)
+            terms["depth"] = losses.mean(-jnp.log(scene.depths.at(returns)[0] + 1e-4), returns.seen)
+        total = jnp.sum(jnp.stack([*terms.values()]))
         if recipe.model.language_head is None:
             return total, terms
         squared = sharding.split(errors, example.points, example.features)
+        if recipe.targets.favour_rare:
+            squared *= losses.rarity(example.features - model.language_mean, example.paired)
         terms["language"] = losses.mean(squared, example.paired)
         return total + recipe.targets.language_weight * terms["language"], terms

@@ -36,12 +36,15 @@ class Plane:
 
     @functools.cached_property
     def anchors(self) -> Float[np.ndarray, "queries anchors 3"]:
+        return self.pillars(self.anchor_count)
+
+    def pillars(self, count: int) -> Float[np.ndarray, "queries count 3"]:
         """Evenly spaced points, in metres, on the pillar through each cell's centre."""
         along = 3 - self.row_axis - self.column_axis
         centres = self.grid.centres().transpose(self.row_axis, self.column_axis, along, 3)
-        anchors = centres[:, :, :1].reshape(-1, 1, 3).repeat(self.anchor_count, axis=1)
+        anchors = centres[:, :, :1].reshape(-1, 1, 3).repeat(count, axis=1)
         ends = self.grid.lower[along] + _ANCHOR_MARGIN, self.grid.upper[along] - _ANCHOR_MARGIN
-        anchors[..., along] = np.linspace(*ends, self.anchor_count)
+        anchors[..., along] = np.linspace(*ends, count)
         return anchors
 
     def seen_queries(

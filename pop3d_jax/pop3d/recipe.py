@@ -1,6 +1,7 @@
 """Everything that a POP-3D preset decides, typed and checked."""
 
 import dataclasses
+import math
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -40,20 +41,25 @@ class DataSpec:
 @dataclasses.dataclass(frozen=True)
 class TargetSpec:
     """Attributes:
-    occupancy: "carved" teaches only what LiDAR rays observed. "clamped" is the paper's: far
+    occupancy: "rays" teaches only what LiDAR rays observed. "clamped" is the paper's: far
         points move onto the boundary, and all space without a point is empty.
-    occupancy_rows: The most observed voxels that a step takes from a frame. Beyond that, and
-        beyond `language_rows`, it takes a random choice, so no frame changes an array's shape.
+    occupancy_rows: How many observed voxels a step draws from a frame, so that no frame changes an
+        array's shape. A depth head gets half as many returns.
     language_rows: The most pairs of point and teacher feature that a step takes from a frame.
     language_weight: The weight of the squared error beside the occupancy losses.
     standardise: Whether that error is measured in units of the teacher's own variance.
+    favour_rare: Whether a row counts for more where few others resemble it.
+    foreground: Whether to pass over points that lie behind something nearer in their image patch.
+        Targets that are stored as rows keep those.
     """
 
-    occupancy: Literal["carved", "clamped"]
+    occupancy: Literal["rays", "clamped"]
     occupancy_rows: PositiveInt
     language_rows: PositiveInt
     language_weight: NonNegativeFloat
     standardise: bool
+    favour_rare: bool
+    foreground: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,12 +67,10 @@ class AugmentationSpec:
     """Attributes:
     distort_images: The paper's colour changes and GridMask.
     mirror: Whether to mirror the grid at random, left to right and front to back.
-    max_turn_degrees: How far the grid may turn about its vertical axis.
     """
 
     distort_images: bool
     mirror: bool
-    max_turn_degrees: NonNegativeFloat
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +83,12 @@ class Recipe(TrainingSpec):
     queries: QuerySpec
 
     def __post_init__(self) -> None:
+        if self.model.language_head is None and (
+            self.model.depth or self.targets.occupancy == "rays"
+        ):
+            raise InputError(
+                "A model without a language_head takes no depth head, and clamped targets."
+            )
         if self.data.cache_backbone and (
             self.augmentation.distort_images or not self.model.backbone.frozen
         ):
@@ -86,6 +96,14 @@ class Recipe(TrainingSpec):
                 "data.cache_backbone needs model.backbone.frozen, without "
                 "augmentation.distort_images."
             )
+
+    @property
+    def occupancy_rows(self) -> int:
+        return min(self.targets.occupancy_rows, math.prod(self.model.grid.shape))
+
+    @property
+    def depth_rows(self) -> int:
+        return self.occupancy_rows // 2 if self.model.depth else 0
 
 
 def load_recipe(preset: str | Path, overrides: dict[str, Any] | None = None) -> Recipe:

@@ -4,13 +4,14 @@ import contextlib
 import functools
 import hashlib
 import logging
+import operator
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import jax
 import numpy as np
 
-from data_pipeline import damage, files, loader
+from data_pipeline import damage, files, history, loader
 from data_pipeline.dataset import Part, Split
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
@@ -25,13 +26,13 @@ from data_pipeline.targets.stored import (
     language_rows,
 )
 from pop3d_jax import hosts, sharding
-from pop3d_jax.backbones import backbone, cache, fpn
+from pop3d_jax.backbones import cache, fpn
 from pop3d_jax.backbones.pretrained import Params
 from pop3d_jax.ops.deformable_attention import choice
-from pop3d_jax.pop3d import evaluation, examples, fine_tuning, objective
+from pop3d_jax.pop3d import evaluation, examples, fine_tuning, objective, stereo
 from pop3d_jax.pop3d.description import RUN_FILE, Description
 from pop3d_jax.pop3d.model import Model
-from pop3d_jax.pop3d.network import Pop3D
+from pop3d_jax.pop3d.network import PRETRAINED, Pop3D, pretrained
 from pop3d_jax.pop3d.recipe import Recipe
 from pop3d_jax.teachers import image_teacher
 from pop3d_jax.training import checkpoints, lock, trainer
@@ -45,7 +46,7 @@ _FRAMES_FOR_STATISTICS = 64
 def prepare(
     recipe: Recipe, data: str | Path, workdir: str | Path, part: Part | None = None
 ) -> None:
-    """Runs the teacher, and a cached backbone, on the training frames that still need it.
+    """Runs the teacher, the matcher and any cached backbone on the frames that still need it.
 
     Each host takes a part of them. So does each job of an array, which names its `part`.
     """
@@ -109,6 +110,7 @@ class Run:
             damage.screen(split, lidar=True, share=hosts.share)
             for split in (training.share_of_scenes(recipe.data.share_of_scenes), validation)
         )
+        self.training = history.link(self.training)  # No other split's images may reach it.
         for frame in (*self.training, *self.validation):
             recipe.model.check_cameras(len(frame.cameras), f"frame {frame.id}")
         log.info(
@@ -120,7 +122,7 @@ class Run:
 
     @functools.cached_property
     def description(self) -> Description:
-        frames = hashlib.sha256("".join(self.keys[0]).encode())
+        frames = hashlib.sha256("".join(map("".join, self.keys)).encode())
         summary = f"{len(self.training)} frames, {frames.hexdigest()[:12]}"
         start = self.start.fingerprint if self.start else "scratch"
         return Description(self.recipe, self.targets.identity, self.targets.width, summary, start)
@@ -141,18 +143,22 @@ class Run:
             self.description.write(path)
 
     @functools.cached_property
-    def backbone_params(self) -> Params:
+    def pretrained(self) -> Params:
         if self.start:
-            return self.start.params["backbone"]
-        return backbone.load_weights(self.recipe.model.backbone)
+            return {name: own for name, own in self.start.params.items() if name in PRETRAINED}
+        return pretrained(self.recipe.model)
 
     @functools.cached_property
     def builders(self) -> list[Builder[Frame]]:
-        """That of the keyframes, and then any of the backbone's maps."""
-        # Loaded first, so that a wrong backbone file does not wait for the teacher to finish.
-        spec, params = self.recipe.model.backbone, self.backbone_params
-        cached = [cache.BackboneCache(spec, params)] if self.recipe.data.cache_backbone else []
-        return [KeyframeBuilder(self.targets), *cached]
+        """That of the keyframes, and then those of what the network's frozen parts compute."""
+        # Loaded first, so that a wrong weight file does not wait for the teacher to finish.
+        spec, params = self.recipe.model, self.pretrained
+        builders: list[Builder[Frame]] = [KeyframeBuilder(self.targets)]
+        if self.recipe.data.cache_backbone:
+            builders.append(cache.BackboneCache(spec.backbone, params["backbone"]))
+        if spec.matcher:
+            builders.append(stereo.MatchCache(spec.backbone, params["matcher"]))
+        return builders
 
     @functools.cached_property
     def keys(self) -> list[list[str]]:
@@ -173,8 +179,8 @@ class Run:
         order = {"batch_size": recipe.batch_size, "seed": recipe.seed}
 
         def example(index: int, rng: np.random.Generator) -> examples.Example:
-            maps = cache.cached_maps(cached[0][index]) if cached else ()
-            return examples.make_example(recipe, stored[index], maps, rng)
+            keyframe = functools.reduce(operator.or_, (each[index] for each in (stored, *cached)))
+            return examples.make_example(recipe, keyframe, rng)
 
         def batches(first: int, rows: Sequence[int]) -> Iterator[examples.Example]:
             return loader.batches(len(stored), example, first_step=first, rows=rows, **order)
@@ -194,7 +200,7 @@ class Run:
     def _fresh_params(self, stored: Records) -> Params:
         recipe = self.recipe
         params = self.network.fresh_params(jax.random.key(recipe.seed))
-        params["backbone"] = self.backbone_params
+        params |= self.pretrained
         if recipe.model.backbone.is_resnet:
             params["pyramid"] = fpn.load_weights(params["pyramid"], recipe.model.backbone.weights)
         if recipe.targets.standardise and recipe.model.language_head:

@@ -4,12 +4,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from data_pipeline import geometry, history
 from data_pipeline.errors import InputError
 from data_pipeline.geometry import MIN_DEPTH
 from pop3d_jax.backbones.pretrained import Params
 from pop3d_jax.ops import projection
 from pop3d_jax.ops.deformable_attention import choice
-from pop3d_jax.pop3d.network import Pop3D
+from pop3d_jax.pop3d import stereo
+from pop3d_jax.pop3d.network import Inputs, Pop3D
 from pop3d_jax.pop3d.planes import Plane, Rig
 
 FILE = "model.stablehlo"
@@ -22,15 +24,24 @@ def serialise(network: Pop3D, params: Params, cameras: int) -> bytes:
         raise InputError(f"This model cannot take {cameras} cameras.")
 
     def predict(
-        images: Float[Array, "cameras h w 3"], image_from_grid: Float[Array, "cameras 3 4"]
+        images: Float[Array, "frames cameras h w 3"],
+        image_from_grid: Float[Array, "frames cameras 3 4"],
     ) -> tuple[Float[Array, "x y z"], Float[Array, "x y z d"]]:
-        padded = image_from_grid * spec.padded_from_image[:, None]
-        rig = Rig(padded, tuple(_seen(plane, padded) for plane in spec.planes))
+        padded = spec.backbone.onto_padded(image_from_grid[0])
+        inputs = Inputs(
+            images[0], Rig(padded, tuple(_seen(plane, padded) for plane in spec.planes))
+        )
+        if spec.matcher:
+            present, *earlier = zip(images, image_from_grid, strict=True)
+            matches = stereo.match(spec.backbone, params["matcher"], *present, earlier)
+            inputs = inputs._replace(matches=matches)
         with network.running(params) as model:
-            features = model.voxel_features(model.encode(images, rig))
-            return model.occupied(features), model.language(features)
+            scene, centres = model.encode(inputs), geometry.voxel_centres(spec.grid.shape)
+            language = model.language(model.point_features(scene, jnp.float32(centres)))
+            return model.occupied(model.voxel_features(scene)), language
 
-    shapes = (cameras, *spec.backbone.image_size, 3), (cameras, 3, 4)
+    views = 1 + len(history.AGES_US) if spec.matcher else 1, cameras
+    shapes = (*views, *spec.backbone.image_size, 3), (*views, 3, 4)
     with choice.portable_only():
         exported = jax.export.export(jax.jit(predict), platforms=("cpu", "cuda", "tpu"))(
             *(jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes)

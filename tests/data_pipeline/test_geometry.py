@@ -87,21 +87,36 @@ def test_a_ray_through_edges_and_along_faces():
     assert (hits.voxel.tolist(), hits.enters.tolist()) == ([8, 1], [1.5, 1])
 
 
+def along_rays(origin, points):
+    """The distinct voxels that training draws, and which of them are occupied."""
+    rng = np.random.default_rng(0)
+    voxels, occupied = occupancy.along_rays(GRID, np.array(origin), np.array(points), 50_000, rng)
+    return [
+        np.transpose(np.unravel_index(np.unique(each), GRID.shape)).tolist()
+        for each in (voxels, voxels[occupied])
+    ]
+
+
 def test_a_ray_frees_what_it_crosses_and_nothing_behind():
-    target = occupancy.carved(GRID, np.array([-3.5, 0.5, 0.2]), np.array([[1.5, 0.5, 0.2]]))
-    assert np.argwhere(target.occupied).tolist() == [[5, 3, 2]]
-    assert np.argwhere(target.observed).tolist() == [[x, 3, 2] for x in range(6)]
+    observed, occupied = along_rays([-3.5, 0.5, 0.2], [[1.5, 0.5, 0.2]])
+    assert observed == [[x, 3, 2] for x in range(6)] and occupied == [[5, 3, 2]]
+
+
+def test_no_ray_frees_a_voxel_in_which_another_ends():
+    origin, points = np.array([-3.5, 0.5, 0.2]), np.array([[1.5, 0.5, 0.2], [3.5, 0.5, 0.2]])
+    voxels, occupied = occupancy.along_rays(GRID, origin, points, 999, np.random.default_rng(0))
+    assert len(voxels) == 999
+    assert np.array_equal(occupied, np.isin(np.unravel_index(voxels, GRID.shape)[0], (5, 7)))
 
 
 def test_a_far_point_frees_space_and_only_the_paper_clamps_it():
-    origin, far = np.array([0.5, 0.5, 0.2]), np.array([[900.0, 0.5, 0.2]])
-    target = occupancy.carved(GRID, origin, far)
-    assert (target.occupied.sum(), target.observed.sum()) == (0, 4)
+    far = np.array([[90.0, 0.5, 0.2]])
+    assert along_rays([0.5, 0.5, 0.2], far) == [[[x, 3, 2] for x in range(4, 8)], []]
     assert np.argwhere(occupancy.clamped(GRID, far).occupied).tolist() == [[7, 3, 2]]
 
 
 def test_an_empty_sweep_observes_nothing():
-    assert not occupancy.carved(GRID, np.zeros(3), np.zeros((0, 3))).observed.any()
+    assert along_rays([0, 0, 0], np.zeros((0, 3))) == [[], []]
 
 
 def test_the_papers_grids_agree_with_its_code(sample_data):

@@ -35,10 +35,11 @@ def test_an_export_a_checkpoint_and_prepared_shards(folder):
     assert len(parts) == 2
     for part in parts:
         keyframe = records.Records([(part, 0)])[0]
-        example = examples.make_example(recipe, keyframe, (), np.random.default_rng(0))
+        example = examples.make_example(recipe, keyframe, np.random.default_rng(0))
         assert example.paired.any() and 0 <= example.features.mean() <= 1
+    (part,) = folder.glob("run/prepared/matches-*/part-*")
     wanted = np.load(folder / "answers.npz")
-    for name, found in answers(exported, keyframe).items():
+    for name, found in answers(exported, keyframe | records.Records([(part, 0)])[0]).items():
         np.testing.assert_allclose(found, wanted[name], atol=1e-4)
         assert np.ptp(wanted[name]) > 0.01
 

@@ -16,8 +16,9 @@ from data_pipeline.images import decode_image
 from data_pipeline.sources import open_dataset, street
 from data_pipeline.targets.stored import FromTeacher, StorageSpec
 from pop3d_jax import pop3d
+from pop3d_jax.pop3d import stereo
 from pop3d_jax.pop3d.description import RUN_FILE, Description
-from pop3d_jax.pop3d.network import Pop3D
+from pop3d_jax.pop3d.network import Inputs, Pop3D
 from pop3d_jax.pop3d.search import index, sites
 from pop3d_jax.training import checkpoints, optimiser, step
 from tests import tiny
@@ -34,27 +35,30 @@ def answers(model, keyframe):
     """What the network makes of a stored keyframe."""
     spec = model.network.spec
     images = spec.backbone.resize(map(decode_image, keyframe["images"]))
-    inputs = images, spec.rig(keyframe["image_from_ego"]), np.float32([[3, 4, 1], [9.5, 2, 2]])
-    return jax.jit(model.network.apply)({"params": model.params}, *inputs)._asdict()
+    inputs = Inputs(images, spec.rig(keyframe["image_from_ego"]), keyframe["matches"])
+    points = np.float32([[3, 4, 1], [9.5, 2, 2]])
+    return jax.jit(model.network.apply)({"params": model.params}, inputs, points)._asdict()
 
 
 def main(folder):
+    recipe, teacher = pop3d.load_recipe("cpu", tiny.overrides(Path("tiny"))), tiny.ColourTeacher()
+    description = Description(recipe, teacher.identity, teacher.features, "1 frame")
+    network = Pop3D(recipe.model, teacher.features)
+    params = jax.tree.map(pattern, network.abstract_params())
+
     with tempfile.TemporaryDirectory() as scratch:
-        street.write_drives(Path(scratch, "s"), drives=2, frames_per_drive=1, image_size=(16, 32))
-        frame = open_dataset(Path(scratch, "s")).frames[0]
+        street.write_drives(Path(scratch, "s"), drives=2, frames_per_drive=2, image_size=(16, 32))
+        frame = open_dataset(Path(scratch, "s")).frames[1]
         np.fromfile(frame.lidar.points, "f4").reshape(-1, 5)[::150].tofile(frame.lidar.points)
-        teacher = tiny.ColourTeacher()
         for form in ("maps", "rows"):
             builder = keyframes.KeyframeBuilder(FromTeacher(teacher, StorageSpec(form)))
             keyframe = builder.prepare(folder / "run/prepared", [frame])[0]
+        matcher = stereo.MatchCache(recipe.model.backbone, params["matcher"])
+        keyframe |= matcher.prepare(folder / "run/prepared", [frame])[0]
 
     entry = sites.Sites(np.float32([[1, 2, 3], [4, 5, 6], [7, 8, 9]]), np.eye(3, dtype="f4"))
     index.write(folder / "index.safetensors", entry)
 
-    recipe = pop3d.load_recipe("cpu", tiny.overrides(Path("tiny")))
-    description = Description(recipe, teacher.identity, teacher.features, "1 frame")
-    network = Pop3D(recipe.model, teacher.features)
-    params = jax.tree.map(pattern, network.abstract_params())
     adamw = optimiser.create(recipe.optimiser, recipe.steps)
     state = jax.device_get(step.State(params, adamw.init(step.trainable(params, network.trains))))
     description.write(folder / "run" / RUN_FILE)

@@ -16,9 +16,8 @@ from data_pipeline.dataset import Part
 from data_pipeline.sources import open_dataset
 from data_pipeline.targets.stored import FromTeacher
 from pop3d_jax import hosts, pop3d, sharding
-from pop3d_jax.backbones import backbone
 from pop3d_jax.pop3d import examples, objective
-from pop3d_jax.pop3d.network import Pop3D
+from pop3d_jax.pop3d.network import Pop3D, pretrained
 from pop3d_jax.teachers import Teacher
 from pop3d_jax.training import step
 from pop3d_jax.training.feed import Feed
@@ -31,21 +30,24 @@ def main(teacher, data, out, *meshes):
     if ":" in meshes[0]:
         hosts.connect(meshes[0], Part.parse(meshes[1]))
         meshes = ["2x1"]
-    # The grid turns, so that the frames' lists of queries differ in length.
-    changes = {"augmentation.max_turn_degrees": 180.0, "augmentation.distort_images": True}
+    changes = {"augmentation.distort_images": True}
     changes |= {"data.cache_backbone": False, "model.rematerialise": True}
     recipe = pop3d.load_recipe("cpu", tiny.overrides(Path(teacher)) | changes)
     builder = keyframes.KeyframeBuilder(FromTeacher(Teacher(recipe.teacher), recipe.data.storage))
     stored = list(builder.examples(open_dataset(data).frames[:3]))
     network = Pop3D(recipe.model, tiny.WIDTH)
     params = jax.device_get(network.fresh_params(jax.random.key(0)))
-    params["backbone"] = backbone.load_weights(recipe.model.backbone)
+    params |= pretrained(recipe.model)
 
     def trains(path):  # One block of the backbone stands for all, and compiles far sooner.
         return "layer4_1.conv2" in path or network.trains(path)
 
     def example(index, rng):
-        return examples.make_example(recipe, stored[index], (), rng)
+        # Zoomed, so that the frames' lists of queries differ in length.
+        zoomed = stored[index]["image_from_ego"] * [[1 + index], [1], [1]]
+        matches = rng.integers(-20, 20, recipe.model.no_matches(6).shape, "i1")
+        keyframe = stored[index] | {"image_from_ego": zoomed, "matches": matches}
+        return examples.make_example(recipe, keyframe, rng)
 
     results = {}
     for name in meshes:

@@ -3,9 +3,8 @@ import numpy as np
 import pytest
 
 from pop3d_jax import cli, pop3d
-from pop3d_jax.backbones import backbone
 from pop3d_jax.pop3d.description import Description
-from pop3d_jax.pop3d.network import Pop3D
+from pop3d_jax.pop3d.network import Pop3D, pretrained
 from pop3d_jax.teachers import Teacher
 from tests import tiny
 
@@ -24,7 +23,7 @@ def untrained(teacher_folder, frame, tmp_path_factory):
     """The folder of an exported model with random weights, which fills a tenth of its grid."""
     recipe = pop3d.load_recipe("cpu", tiny.overrides(teacher_folder))
     params = Pop3D(recipe.model, tiny.WIDTH).fresh_params(jax.random.key(0))
-    params["backbone"] = backbone.load_weights(recipe.model.backbone)
+    params |= pretrained(recipe.model)
     description = Description(recipe, Teacher(recipe.teacher).identity, tiny.WIDTH, "none")
     cut = np.quantile(pop3d.Model(description, params).predict(frame).occupancy, 0.9)
     params["occupancy_head"]["output"]["bias"] += np.float32([np.log(cut / (1 - cut)), 0])

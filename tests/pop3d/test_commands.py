@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from data_pipeline import retrieval
+from data_pipeline import history, padding, retrieval
 from data_pipeline.errors import InputError
 from pop3d_jax import pop3d
 from pop3d_jax.pop3d.lifted import LiftedTeacher
@@ -88,11 +88,13 @@ def test_an_export_predicts_as_its_run_did(run, frame, tmp_path, error_of):
 
 
 @pytest.mark.slow
-def test_the_stablehlo_function_runs_without_this_package(run, frame, tmp_path):
+def test_the_stablehlo_function_runs_without_this_package(run, street_folder, tmp_path):
     succeeds("export", run, "--out", tmp_path / "model", "--stablehlo")
-    model = pop3d.load(run)
-    images, _ = model.inputs(frame)
-    np.savez(tmp_path / "in.npz", np.float32(images), np.float32(frame.image_from_ego))
+    model, frame = pop3d.load(run), pop3d.open_dataset(street_folder).frames[1]
+    (earlier,) = frame.earlier
+    images = [each.read_images() for each in (frame, earlier)]
+    projections = [frame.image_from_ego, history.image_from_present(earlier, frame)]
+    np.savez(tmp_path / "in.npz", *(padding.pad(np.float32(x), [4]) for x in (images, projections)))
     serve = (
         "import sys, jax, numpy as np; sys.modules['pop3d_jax'] = None;"
         "function = jax.export.deserialize(bytearray(open('model/model.stablehlo', 'rb').read()));"
@@ -209,7 +211,7 @@ def test_the_teacher_is_scored_like_a_model(teacher_folder, street_folder, tmp_p
 
 @pytest.mark.slow
 def test_the_supervised_baseline_learns_its_classes(teacher_folder, street_folder, tmp_path):
-    overrides = tiny.overrides(teacher_folder) | {"steps": 60, "checkpoint_every": 60}
+    overrides = tiny.overrides(teacher_folder, depth=False) | {"steps": 60, "checkpoint_every": 60}
     del overrides["model.language_head.hidden"]
     overrides |= {"optimiser.learning_rate": 0.02, "teacher.name": "nothing is downloaded"}
     overrides |= {"model.backbone.frozen": True, "model.backbone.deformable_stages": ()}

@@ -12,10 +12,9 @@ from data_pipeline import geometry, keyframes
 from data_pipeline.images import resize_images
 from data_pipeline.targets.stored import FromTeacher
 from pop3d_jax import pop3d, sharding
-from pop3d_jax.backbones import backbone
 from pop3d_jax.ops.deformable_attention import choice
 from pop3d_jax.pop3d import distortion, examples, losses, objective
-from pop3d_jax.pop3d.network import Pop3D, Scene
+from pop3d_jax.pop3d.network import Inputs, Pop3D, Scene, pretrained
 from pop3d_jax.pop3d.planes import Rig
 from pop3d_jax.teachers import Teacher
 from pop3d_jax.training import step
@@ -35,7 +34,9 @@ def encode(recipe):
     params = jax.tree.map(lambda x: rng.normal(0, 0.3, x.shape), network.abstract_params())
     del params["backbone"]
     apply = jax.jit(functools.partial(network.apply, method="encode"))
-    return lambda maps, rig: np.concatenate(apply({"params": params}, maps, rig).planes, axis=None)
+    return lambda maps, rig: np.concatenate(
+        apply({"params": params}, Inputs(maps, rig)).planes, axis=None
+    )
 
 
 def random_maps(cameras):
@@ -75,16 +76,22 @@ def test_the_order_of_cameras_does_not_matter(recipe, frame, encode):
     assert not np.allclose(encode(maps, shuffled), wanted, atol=1e-2)
 
 
-def test_a_voxels_feature_is_that_of_its_centre(recipe, frame):
-    network, rng = Pop3D(recipe.model, tiny.WIDTH), np.random.default_rng(0)
+def test_voxels_read_coarser_planes_at_their_centres(recipe, frame):
+    changes = {"voxels_per_cell": (4, 2, 1), "depth": None, "image_shortcut": False}
+    spec = dataclasses.replace(recipe.model, **changes)
     constants = {"language_mean": np.zeros(tiny.WIDTH), "language_scale": np.ones(())}
-    model = network.bind({"params": constants})
-    planes = [jax.device_put(rng.random((*plane.shape, 2))) for plane in recipe.model.planes]
-    centres = geometry.voxel_centres(recipe.model.grid.shape).reshape(-1, 3)
-    scene = Scene(planes, jax.device_put(rng.random((6, 4, 8, 2))), frame.image_from_ego)
-    wanted = model.voxel_features(scene).reshape(-1, 2)
-    np.testing.assert_allclose(model.point_features(scene, centres), wanted, atol=1e-5)
-    np.testing.assert_allclose(model.voxel_features(scene, np.array([7, 99])), wanted[7:100:92])
+    model = Pop3D(spec, tiny.WIDTH).bind({"params": constants})
+    # Each plane holds where its cells are, in metres, so their sum is twice a voxel's place.
+    planes = [plane.pillars(2).mean(axis=1) for plane in spec.planes]
+    planes = [
+        np.float32(cells * np.isin(range(3), (p.row_axis, p.column_axis))).reshape(*p.shape, 3)
+        for p, cells in zip(spec.planes, planes, strict=True)
+    ]
+    scene = Scene(planes, None, frame.image_from_ego, None)
+    features, inner = model.voxel_features(scene), np.s_[2:-2, 1:-1]
+    np.testing.assert_allclose(features[inner], 2 * spec.grid.centres()[inner], atol=1e-4)
+    some = model.voxel_features(scene, np.array([7, 99]))
+    np.testing.assert_allclose(some, features.reshape(-1, 3)[7:100:92])
 
 
 @pytest.fixture(scope="module")
@@ -94,30 +101,33 @@ def keyframe(recipe, frame, tmp_path_factory):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_augmentation_keeps_points_on_their_pixels(teacher_folder, frame, keyframe, seed):
-    overrides = tiny.overrides(teacher_folder) | {"augmentation.max_turn_degrees": 180.0}
-    recipe = pop3d.load_recipe("cpu", overrides)
-    example = examples.make_example(recipe, keyframe, (), np.random.default_rng(seed))
+def test_augmentation_keeps_points_on_their_pixels(recipe, frame, keyframe, seed):
+    example = examples.make_example(recipe, keyframe, np.random.default_rng(seed))
     grid = recipe.model.grid
     moved = geometry.transform(grid.metres_from_voxel, example.points[example.paired])
-    ours = geometry.transform(example.rig.image_from_grid[0], moved)
+    ours = geometry.transform(example.inputs.rig.image_from_grid[0], moved)
     original = geometry.transform(frame.image_from_ego[0], frame.points_in_ego())
     assert np.abs(ours[:, None] - original).max(axis=-1).min(axis=1).max() < 1e-4
-    occupied = example.voxels[example.labels == 1]
-    assert np.isin(geometry.flat_index(grid.shape, example.points[example.paired]), occupied).all()
+    returns = geometry.transform(grid.metres_from_voxel, example.returns)
+    ours = geometry.transform(example.inputs.rig.image_from_grid[0], returns)
+    assert np.abs(ours[:, None] - original).max(axis=-1).min(axis=1).max() < 1e-4
+    free = example.voxels[example.labels == 0]
+    assert not np.isin(geometry.flat_index(grid.shape, example.points[example.paired]), free).any()
 
 
 @pytest.mark.slow
 def test_the_papers_loss_reaches_the_deformable_backbone(teacher_folder, frame, tmp_path):
-    recipe = pop3d.load_recipe("paper", tiny.overrides(teacher_folder))
+    recipe = pop3d.load_recipe("paper", tiny.overrides(teacher_folder, depth=False))
     network, key = Pop3D(recipe.model, tiny.WIDTH), jax.random.key(0)
     builder = keyframes.KeyframeBuilder(FromTeacher(Teacher(recipe.teacher), recipe.data.storage))
     keyframe = builder.prepare(tmp_path, [frame])[0]
-    example = examples.make_example(recipe, keyframe, (), np.random.default_rng(0))
-    np.testing.assert_array_equal(example.images, resize_images(frame.read_images(), (32, 64)))
+    example = examples.make_example(recipe, keyframe, np.random.default_rng(0))
+    np.testing.assert_array_equal(
+        example.inputs.cameras, resize_images(frame.read_images(), (32, 64))
+    )
     assert (example.voxels >= 0).sum() == 16 * 12 * 3
 
-    params = network.fresh_params(key) | {"backbone": backbone.load_weights(recipe.model.backbone)}
+    params = network.fresh_params(key) | pretrained(recipe.model)
     loss = functools.partial(objective.loss, recipe, network)
     gradients, _ = jax.jit(jax.grad(loss, has_aux=True))(params, example, key)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
@@ -132,7 +142,7 @@ def test_the_full_size_step_lowers_for_accelerators(preset, keyframe, monkeypatc
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     recipe = pop3d.load_recipe(preset)
     network, sgd = Pop3D(recipe.model, tiny.WIDTH), optax.sgd(0.1)
-    example = examples.make_example(recipe, keyframe, (), np.random.default_rng(0))
+    example = examples.make_example(recipe, keyframe, np.random.default_rng(0))
     batch, params = jax.tree.map(lambda x: x[None], example), network.abstract_params()
     loss = functools.partial(objective.loss, recipe, network)
     train_step = step.make_step(loss, network.trains, sgd, sharding.training_mesh(recipe.mesh, 1))
@@ -152,9 +162,8 @@ def test_bfloat16_and_rematerialisation_keep_the_gradient(teacher_folder, keyfra
         changes = {f"model.{key}": value for key, value in settings.items()}
         recipe = pop3d.load_recipe("cpu", tiny.overrides(teacher_folder) | changes)
         network, key = Pop3D(recipe.model, tiny.WIDTH), jax.random.key(0)
-        params = network.fresh_params(key)
-        params["backbone"] = backbone.load_weights(recipe.model.backbone)
-        example = examples.make_example(recipe, keyframe, (), np.random.default_rng(0))
+        params = network.fresh_params(key) | pretrained(recipe.model)
+        example = examples.make_example(recipe, keyframe, np.random.default_rng(0))
         loss = functools.partial(objective.loss, recipe, network)
         found, terms = jax.jit(functools.partial(step.gradients, loss, network.trains))(
             params, example, key
@@ -173,12 +182,12 @@ def test_no_count_of_points_changes_a_shape(recipe, keyframe):
     )
     few, many = (
         examples.make_example(
-            recipe, keyframe | {"points": keyframe["points"][:count]}, (), np.random.default_rng(0)
+            recipe, keyframe | {"points": keyframe["points"][:count]}, np.random.default_rng(0)
         )
-        for count in (9, None)
+        for count in (0, None)
     )
-    assert (few.voxels >= 0).sum() < len(set(many.voxels)) == 99
-    for name in ("voxels", "labels", "points", "features", "paired"):
+    assert (few.voxels >= 0).sum() == 0 < (many.voxels >= 0).sum() <= len(many.voxels) == 99
+    for name in ("voxels", "labels", "returns", "points", "features", "paired"):
         assert getattr(few, name).shape == getattr(many, name).shape
 
 
@@ -209,6 +218,14 @@ def test_padding_changes_no_loss(loss):
     wanted = float(loss(logits[valid], occupied[valid], valid[valid]))
     assert loss(logits, occupied, valid) == pytest.approx(wanted, rel=1e-5)
     assert loss(logits, occupied, np.zeros(40, bool)) == 0
+
+
+def test_a_rare_kind_of_row_counts_for_more():
+    kinds = np.random.default_rng(0).permutation(np.arange(256) < 16).astype(int)
+    features, valid = np.eye(2)[np.append(kinds, [1] * 9)], np.arange(265) < 256
+    weights = np.asarray(losses.rarity(features, valid))[:256]
+    assert weights.mean() == pytest.approx(1)
+    assert weights[kinds == 1] / weights[kinds == 0][0] == pytest.approx(15**0.5, rel=0.02)
 
 
 def test_hue_and_saturation_agree_with_colorsys():

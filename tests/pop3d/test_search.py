@@ -7,6 +7,7 @@ import pytest
 from data_pipeline import geometry
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
+from data_pipeline.targets import language
 from pop3d_jax import pop3d
 from pop3d_jax.pop3d.search import hits, index, sites
 from pop3d_jax.teachers import QueryScorer, QuerySpec
@@ -90,4 +91,5 @@ def test_a_wall_is_dropped_only_behind_a_person(frame):
     person, beside = [8, 0, 1], [20, 6, 0.1]
     eye = frame.cameras[0].ego_from_camera[:3, 3]
     behind = eye + 3 * (person - eye)
-    assert sites.foreground(frame, np.array([person, behind, beside])).tolist() == [0, 2]
+    points, views = np.array([person, behind, beside]), frame.read_views()
+    assert language.foreground(points, views, language.pair(points, views)).point.tolist() == [0, 2]

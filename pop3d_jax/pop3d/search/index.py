@@ -11,7 +11,7 @@ import safetensors
 import safetensors.numpy
 from tqdm import tqdm
 
-from data_pipeline import damage, files
+from data_pipeline import damage, files, history
 from data_pipeline.dataset import Split
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
@@ -39,7 +39,7 @@ class Index:
         self._paths = []
         for frame in self.frames:
             model.check(frame)
-            name = frame.fingerprint(lidar=model.needs_lidar)
+            name = frame.fingerprint() if model.needs_lidar else history.fingerprint(frame)
             self._paths.append(self.folder / f"{name}.safetensors")
 
         def add(replica: Predictor, entry: tuple[Frame, Path]) -> None:

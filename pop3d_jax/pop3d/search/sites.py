@@ -5,13 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import scipy.ndimage
 import scipy.sparse
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
-from data_pipeline.frame import Frame
 from data_pipeline.targets import language
 from pop3d_jax.pop3d.prediction import Prediction
 
-_PATCHES = 28, 56  # As many as the default teacher cuts an image into.
 _CELL_METRES = 0.5
 
 
@@ -23,8 +21,9 @@ class Sites(NamedTuple):
 def of(prediction: Prediction) -> Sites:
     """The visible surfaces of a model, or a teacher's LiDAR points, merged into small cells."""
     if prediction.predictor.needs_lidar:
-        points = prediction.frame.points_in_ego()
-        points = points[foreground(prediction.frame, points)]
+        points, views = prediction.frame.points_in_ego(), prediction.frame.read_views()
+        pairs = language.foreground(points, views, language.pair(points, views))
+        points = points[np.unique(pairs.point)]
     else:
         points = prediction.voxel_points[prediction.surface]
     _, cell, counts = np.unique(
@@ -35,18 +34,3 @@ def of(prediction: Prediction) -> Sites:
     features = (mean @ prediction.features_at(points)).astype(np.float32)
     lengths = np.linalg.norm(features, axis=1, keepdims=True)
     return Sites(mean @ points, features / np.maximum(lengths, 1e-12))
-
-
-def foreground(frame: Frame, points: Float[np.ndarray, "points 3"]) -> Int[np.ndarray, "kept"]:
-    """The points with nothing much nearer in their patch of an image, or in those beside it.
-
-    A patch that shows a person is a person all over, so the wall behind would be found as one.
-    """
-    pairs = language.pair(points, frame.read_views())
-    eyes = np.array([camera.ego_from_camera[:3, 3] for camera in frame.cameras])
-    distance = np.linalg.norm(points[pairs.point] - eyes[pairs.camera], axis=1)
-    patch = pairs.camera, *(pairs.uv[:, ::-1] * _PATCHES).astype(int).T
-    nearest = np.full((len(eyes), *_PATCHES), np.inf)
-    np.minimum.at(nearest, patch, distance)
-    nearest = scipy.ndimage.minimum_filter1d(nearest, 3)
-    return np.unique(pairs.point[distance < 1.15 * nearest[patch] + 1])

@@ -1,0 +1,114 @@
+"""Trains `cpu`, variants that each lack one ingredient, and the paper's recipe at the same size.
+
+    python -m benchmarks.ablation [VARIANT ...] --data DATA --workdir FOLDER [--retrieval CSV]
+
+FOLDER keeps every run, so the command resumes, and several may work on different seeds at once.
+"""
+
+import argparse
+import dataclasses
+import functools
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data_pipeline import files, retrieval
+from data_pipeline.frame import Frame
+from data_pipeline.targets.occupancy import PAPER_GRID
+from pop3d_jax import caches, pop3d
+from pop3d_jax.backbones import cache
+from pop3d_jax.backbones.pretrained import Params
+from pop3d_jax.pop3d.network import Inputs
+from pop3d_jax.pop3d.run import Run
+from pop3d_jax.training import trainer
+from pop3d_jax.training.monitor import Report
+
+VARIANTS: dict[str, dict[str, Any]] = {
+    "cpu": {},
+    "no-earlier-frames": {"model.depth.matcher": ""},
+    "no-depth-head": {"model.depth": None},
+    "no-cross-planes": {"model.encoder.cross_points": 0},
+    "no-image-shortcut": {"model.image_shortcut": False},
+    "no-language-cleaning": {"targets.favour_rare": False, "targets.foreground": False},
+    "no-mirror": {"augmentation.mirror": False},
+    # The teacher, the backbone, the widths and the scoring of queries stay those of `cpu`.
+    "paper": {
+        "model.grid": dataclasses.asdict(PAPER_GRID),
+        "model.voxels_per_cell": (1, 1, 1),
+        "model.depth": None,
+        "model.image_shortcut": False,
+        "model.fade_at_boundary": True,
+        "model.encoder.cross_points": 0,
+        "model.encoder.camera_embeddings": 6,
+        "targets.occupancy": "clamped",
+        "targets.occupancy_rows": 80_000,
+        "targets.standardise": False,
+        "targets.favour_rare": False,
+        "targets.foreground": False,
+        "augmentation.mirror": False,
+    },
+}
+SHOWN = "occupancy_iou", "lidar_ray", "retrieval_map_visible", "miou", "lidar_miou", "minutes"
+
+
+class CachedModel(pop3d.Model):
+    """Prepares the scored frames as training does its own, so the frozen parts run only once."""
+
+    def __init__(self, run: Run, params: Params) -> None:
+        super().__init__(run.description, params)
+        self._rows = {frame.id: row for row, frame in enumerate(run.validation)}
+        self._stored = [b.prepare(run.prepared_folder, run.validation) for b in run.builders[1:]]
+
+    def inputs(self, frame: Frame) -> Inputs:
+        spec, row = self.network.spec, self._rows[frame.id]
+        stored = {name: value for each in self._stored for name, value in each[row].items()}
+        rig = spec.rig(frame.image_from_ego @ frame.ego_from_grid(spec.grid))
+        return Inputs(cache.cached_maps(stored), rig, stored.get("matches"))
+
+
+def scores(variant: str, seed: int, options: argparse.Namespace) -> dict[str, float]:
+    folder = options.workdir / f"{variant}-{seed}"
+    if not (result := folder / "metrics.json").exists():
+        overrides = dict(each.split("=", 1) for each in options.set) | VARIANTS[variant]
+        shared = {"seed": seed, "data.prepared": str(options.workdir / "prepared")}
+        run = Run(pop3d.load_recipe(options.config, shared | overrides), options.data, folder)
+        run.claim_folder()
+        task = dataclasses.replace(run.task(), validate=lambda _: Report({}, {}))
+        start = time.monotonic()
+        params = trainer.train(task, run.recipe, folder)
+        metrics = {"minutes": (time.monotonic() - start) / 60}
+        evaluate = functools.partial(pop3d.evaluate, CachedModel(run, params), run.validation)
+        if options.lidarseg:
+            metrics |= evaluate(protocol="paper", prompts="plain").metrics
+        metrics |= evaluate(retrieval.read(options.retrieval) if options.retrieval else ()).metrics
+        files.write_json(result, metrics)
+    return json.loads(result.read_text())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("variants", nargs="*", help=f"any of {', '.join(VARIANTS)} (default: all)")
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--workdir", type=Path, required=True)
+    parser.add_argument("--retrieval", type=Path)
+    parser.add_argument("--lidarseg", action="store_true", help="also score zero-shot classes")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    parser.add_argument("--config", default="cpu")
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="for every run")
+    options = parser.parse_args()
+    if unknown := set(options.variants) - set(VARIANTS):
+        parser.error(f"there is no variant {min(unknown)}")
+
+    caches.keep_compiled_programs()
+    for variant in options.variants or VARIANTS:
+        runs = [scores(variant, seed, options) for seed in options.seeds]
+        columns = {name: [run[name] for run in runs] for name in SHOWN if name in runs[0]}
+        cells = (f"{k} {np.mean(v):.1f} ± {np.ptp(v) / 2:.1f}" for k, v in columns.items())
+        print(f"{variant}: {', '.join(cells)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""Gives each frame the earlier ones of its drive, whose images show the scene from elsewhere."""
+
+import bisect
+import collections
+import dataclasses
+import hashlib
+
+import numpy as np
+from jaxtyping import Float
+
+from data_pipeline.dataset import Split
+from data_pipeline.frame import Frame
+
+AGES_US = (500_000, 1_000_000, 1_500_000)
+_TOLERANCE_US = 250_000
+
+
+def link(split: Split) -> Split:
+    """Sets `earlier` to the frames of `split` that are nearest each of `AGES_US`."""
+    drives = collections.defaultdict(list)
+    for frame in sorted(split, key=lambda frame: frame.timestamp_us):
+        if frame.world_from_ego is not None:
+            drives[frame.scene].append(dataclasses.replace(frame, earlier=()))
+    times = {scene: [frame.timestamp_us for frame in own] for scene, own in drives.items()}
+
+    def earlier(frame: Frame) -> tuple[Frame, ...]:
+        if frame.world_from_ego is None:
+            return ()
+        found = (_nearest(times[frame.scene], frame.timestamp_us - age) for age in AGES_US)
+        return tuple(drives[frame.scene][index] for index in found if index is not None)
+
+    frames = tuple(dataclasses.replace(frame, earlier=earlier(frame)) for frame in split)
+    return dataclasses.replace(split, frames=frames)
+
+
+def image_from_present(earlier: Frame, present: Frame) -> Float[np.ndarray, "cameras 3 4"]:
+    """Projects the present vehicle frame into the earlier images."""
+    if earlier.world_from_ego is None or present.world_from_ego is None:
+        raise ValueError(f"Frames {earlier.id} and {present.id} both need a world_from_ego.")
+    return earlier.image_from_ego @ np.linalg.solve(earlier.world_from_ego, present.world_from_ego)
+
+
+def fingerprint(frame: Frame) -> str:
+    """Changes with the frame's images and calibration, and with those of its earlier frames."""
+    digest = hashlib.sha256(frame.fingerprint(lidar=False).encode())
+    for earlier in frame.earlier:
+        digest.update(earlier.fingerprint(lidar=False).encode())
+        digest.update((image_from_present(earlier, frame).round(4) + 0.0).tobytes())
+    return digest.hexdigest()[:24]
+
+
+def _nearest(times: list[int], wanted: int) -> int | None:
+    first = bisect.bisect_right(times, wanted - _TOLERANCE_US)
+    last = bisect.bisect_right(times, wanted + _TOLERANCE_US)
+    return min(range(first, last), key=lambda index: abs(times[index] - wanted), default=None)
