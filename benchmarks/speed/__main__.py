@@ -5,6 +5,7 @@ so its peak memory is its own. Without --data, frames are generated. Weights are
 """
 
 import argparse
+import functools
 import sys
 from pathlib import Path
 
@@ -12,8 +13,10 @@ from benchmarks.speed import archive, attention, host, measure, network
 
 CASES = {
     "attention": attention.compare,
-    "prediction": network.prediction,
-    "training": network.training,
+    "paper-prediction": functools.partial(network.prediction, "paper"),
+    "paper-training": functools.partial(network.training, "paper"),
+    "base-prediction": functools.partial(network.prediction, "base"),
+    "base-training": functools.partial(network.training, "base"),
     "loader": host.loader,
     "query": host.query,
     "frames": host.frames,

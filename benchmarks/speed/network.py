@@ -1,21 +1,25 @@
-"""The `paper` network: a full-size prediction, and a training step."""
+"""A preset's network: a full-size prediction, and a training step."""
 
+import dataclasses
 import functools
 
 import jax
 import numpy as np
 
 from benchmarks.speed import generated, measure
-from data_pipeline import geometry, keyframes
-from pop3d_jax import sharding
+from data_pipeline import geometry, history, keyframes
+from pop3d_jax import pop3d, sharding
 from pop3d_jax.pop3d import examples, objective
 from pop3d_jax.training import cost, optimiser, step
 
+_FEATURES = {"paper": 512, "base": 768}
 
-def prediction(setting: measure.Setting) -> None:
-    model = generated.model(generated.recipe(setting, "paper"), 512)
+
+def prediction(preset: str, setting: measure.Setting) -> None:
+    model = generated.model(generated.recipe(setting, preset), _FEATURES[preset])
     centres = np.float32(geometry.voxel_centres(model.network.spec.grid.shape).reshape(-1, 3))
-    with generated.frame(setting) as frame:
+    with generated.frame(setting) as alone:
+        frame = dataclasses.replace(alone, earlier=(alone,) * len(history.AGES_US))
 
         @jax.jit
         def network_alone(params: dict, inputs: object) -> object:
@@ -35,13 +39,15 @@ def prediction(setting: measure.Setting) -> None:
             _report("The network alone", alone, flops, setting)
 
 
-def training(setting: measure.Setting) -> None:
+def training(preset: str, setting: measure.Setting) -> None:
     """One frame a step. A CPU gets quarter-size images."""
-    size = (225, 400) if measure.on_cpu() else (900, 1600)
-    recipe = generated.recipe(setting, "paper", {"model.backbone.image_size": size})
-    model = generated.model(recipe, 512)
+    height, width = pop3d.load_recipe(preset).model.backbone.image_size
+    size = (height // 4, width // 4) if measure.on_cpu() else (height, width)
+    recipe = generated.recipe(setting, preset, {"model.backbone.image_size": size})
+    model = generated.model(recipe, _FEATURES[preset])
     with generated.frame(setting) as frame:
-        keyframe = keyframes.sensor_data(frame) | {"targets": generated.targets(frame, "rows")}
+        targets = generated.targets(frame, recipe.data.storage.form)
+        keyframe = keyframes.sensor_data(frame) | {"targets": targets}
     example = examples.make_example(recipe, keyframe, np.random.default_rng(0))
     batch = jax.device_put(jax.tree.map(lambda array: array[None], example))
 

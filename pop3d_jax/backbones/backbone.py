@@ -21,7 +21,7 @@ from pop3d_jax.backbones import dinov2, pretrained, resnet
 IMAGENET_MEAN = np.array([123.675, 116.28, 103.53], np.float32)
 IMAGENET_STD = np.array([58.395, 57.12, 57.375], np.float32)
 
-Projections = TypeVar("Projections", bound=Array | np.ndarray)
+Projections = TypeVar("Projections", Array, np.ndarray)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -47,16 +47,14 @@ class Sightings(NamedTuple):
 
 def sight(image_from_points: Projections, points: Float[Array, "*points 3"]) -> Sightings:
     shape = points.shape[:-1]
-    least, best = jnp.full(shape, 0.5), (jnp.zeros(shape, int), *jnp.ones((3, *shape)))
+    least, best = jnp.full(shape, 0.5), [jnp.zeros(shape, int), *jnp.ones((3, *shape))]
     for camera, matrix in enumerate(image_from_points):  # Unrolled, it fuses into one pass.
         u, v, depth = _project(matrix, points)
         off_centre = jnp.maximum(jnp.abs(u - 0.5), jnp.abs(v - 0.5))
         better = (depth > MIN_DEPTH) & (off_centre < least)
         least = jnp.where(better, off_centre, least)
-        best = tuple(
-            jnp.where(better, new, old)
-            for new, old in zip((camera, u, v, depth), best, strict=True)
-        )
+        own = jnp.full(shape, camera), u, v, depth
+        best = [jnp.where(better, new, old) for new, old in zip(own, best, strict=True)]
     return Sightings(least < 0.5, *best)
 
 

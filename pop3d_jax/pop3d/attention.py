@@ -98,7 +98,7 @@ class CrossPlaneAttention(nn.Module):
             return attended.reshape(-1, width)
 
         pillars = np.concatenate([plane.pillars(self.points) for plane in self.planes])
-        cells = np.float32(self.planes[0].grid.coordinates(pillars) - 0.5)
+        cells = self.planes[0].grid.coordinates(pillars).astype(np.float32) - 0.5
         centres = np.stack([cells[..., [p.column_axis, p.row_axis]] for p in self.planes], axis=1)
         return XavierDense(width, name="output_proj")(sharding.split(attend, queries, centres))
 

@@ -41,7 +41,7 @@ def make_example(recipe: Recipe, keyframe: records.Example, rng: np.random.Gener
     origin, points = grid_from_lidar[:3, 3], geometry.transform(grid_from_lidar, keyframe["points"])
     valid = ~np.isnan(points[:, 0])
 
-    drawn = rng.permutation(np.flatnonzero(valid))[: recipe.depth_rows] if recipe.depth_rows else []
+    drawn = rng.permutation(np.flatnonzero(valid))[: recipe.depth_rows]
     returns = np.full((recipe.depth_rows, 3), np.nan, np.float32)
     returns[: len(drawn)] = grid.coordinates(points[drawn])
 

@@ -177,7 +177,9 @@ class Pop3D(nn.Module):
         logits = self.occupancy(self.voxel_features(scene))
         return Outputs(logits, self.language(self.point_features(scene, points)))
 
-    def backbone_maps(self, images: Images) -> list[Float[Array, "cameras _ _ _"]]:
+    def backbone_maps(
+        self, images: Real[Array, "cameras h w 3"]
+    ) -> list[Float[Array, "cameras _ _ _"]]:
         if jax.default_backend() != "cpu" or images[0].size < _LARGE_IMAGE:
             return self.backbone(images)
         # One large image keeps a CPU as busy as six, in a sixth of the memory.
@@ -193,8 +195,8 @@ class Pop3D(nn.Module):
         def per_camera(
             own: Images | Maps, image_from_grid: Array, matches: Array | None
         ) -> tuple[list[Array], Depths | None]:
-            maps = own if isinstance(own, Sequence) else self.backbone_maps(own)
-            maps = [level.astype(compute_type(self.spec.precision)) for level in maps]
+            given = own if isinstance(own, Sequence) else self.backbone_maps(jnp.asarray(own))
+            maps = [jnp.asarray(level, compute_type(self.spec.precision)) for level in given]
             if not self.spec.depth:
                 return self.pyramid(maps), None
             cosines = None if matches is None else matches / 127
@@ -229,7 +231,7 @@ class Pop3D(nn.Module):
     ) -> Float[Array, "*points c"]:
         """Features anywhere. `points` are grid coordinates."""
         spec = self.spec
-        position = points / np.float32(spec.voxels_per_cell) - 0.5
+        position = points / np.array(spec.voxels_per_cell, np.float32) - 0.5
         if not spec.fade_at_boundary:
             position = jnp.clip(position, 0, np.subtract(spec.planes[0].grid.shape, 1))
         position = jnp.moveaxis(position, -1, 0)[:, None]

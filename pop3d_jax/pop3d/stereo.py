@@ -98,8 +98,8 @@ def match(
     own = functools.cache(lambda: describe(spec, params, images))
     total = jnp.zeros((len(images), *spec.finest_size, len(BINS)))
     for others, other_from_points in earlier:
-        present = own(), spec.onto_padded(image_from_points)
-        other = describe(spec, params, others), spec.onto_padded(other_from_points)
+        present = own(), spec.onto_padded(jnp.asarray(image_from_points))
+        other = describe(spec, params, others), spec.onto_padded(jnp.asarray(other_from_points))
         total += sweep(spec.finest_size, *present, *other) / len(history.AGES_US)
     return jnp.round(127 * jnp.clip(total, -1, 1)).astype(jnp.int8)
 
