@@ -15,6 +15,7 @@ from pop3d_jax.training.optimiser import OptimiserSpec
 
 def get_config() -> ConfigDict:
     config = ConfigDict()
+    config.method = "pop3d"
     config.seed = 0
     config.steps = 42_192  # 12 epochs of nuScenes.
     config.batch_size = 8

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Int
 
 from data_pipeline.errors import InputError
-from data_pipeline.frame import Frame
+from data_pipeline.frame import Box, Frame
 
 NAMES = (
     "others",
@@ -81,11 +81,15 @@ def from_lidarseg(frame: Frame) -> Int[np.ndarray, "points"]:
     return of_categories(lidar.read_labels(), lidar.labels)
 
 
+def of_box(box: Box) -> int:
+    name = CATEGORIES.get(box.category, box.category.lower().replace(" ", "_"))
+    return NAMES.index(name) if name in NAMES[:FREE] else OTHERS
+
+
 def from_boxes(frame: Frame, outside: int) -> Int[np.ndarray, "points"]:
     """The class of the box around each point. Where boxes overlap, the smallest decides."""
     points = frame.points_in_ego()
     labels = np.full(len(points), outside)
     for box in sorted(frame.read_boxes(), key=lambda box: -box.size.prod()):
-        name = CATEGORIES.get(box.category, box.category.lower().replace(" ", "_"))
-        labels[box.contains(points)] = NAMES.index(name) if name in NAMES[:FREE] else OTHERS
+        labels[box.contains(points)] = of_box(box)
     return labels

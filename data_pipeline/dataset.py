@@ -90,6 +90,10 @@ class Split(Sequence[Frame]):
         kept = {scenes[index * len(scenes) // count] for index in range(count)}
         return dataclasses.replace(self, frames=tuple(f for f in self if f.scene in kept))
 
+    def spread(self, count: int) -> "Split":
+        """At most `count` frames, from all over the split."""
+        return self[:: -(-len(self) // count)]
+
     def summary(self) -> str:
         """How many keyframes there are, how many were left out, and why."""
         text = f"{len(self)} keyframes"

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,11 +11,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 from PIL import Image
 
-from data_pipeline import files, geometry, images, lens, point_files
+from data_pipeline import files, geometry, ground, images, lens, point_files
 from data_pipeline.errors import InputError
 from data_pipeline.geometry import Transform, VoxelGrid
 
-_GREY = "#7c7468"  # The mean of ImageNet, which networks take as no signal.
+GREY = "#7c7468"  # The mean of ImageNet, which networks take as no signal.
 _MASK_SHAPE = 64, 128
 
 
@@ -80,8 +80,8 @@ class Camera:
         """Without distortion, and grey where it is ignored."""
         image = images.read(self.image, self._stored_size)
         if self.mask:
-            image.paste(_GREY, mask=self._read_mask())
-        return self.view.resample(image, _GREY) if self.view else image
+            image.paste(GREY, mask=self._read_mask())
+        return self.view.resample(image, GREY) if self.view else image
 
     def read_encoded(self) -> bytes:
         """What `read` gives, as a file's bytes: the original ones, if nothing was changed."""
@@ -183,6 +183,8 @@ class Frame:
     timestamp_us: int = 0
     world_from_ego: Transform | None = None
     read_boxes: Callable[[], list[Box]] = list
+    read_map: Callable[[], Mapping[str, ground.Layer]] = dict  # The layers of its world, by name.
+    read_tokens: Callable[[], Mapping[str, str]] = dict  # The dataset's id of each camera's image.
     earlier: tuple["Frame", ...] = ()
 
     @property

@@ -38,9 +38,17 @@ def load(preset: str | Path, overrides: Mapping[str, Any] | None = None) -> Conf
     return config
 
 
-def parse(kind: type[Recipe], config: ConfigDict | Mapping[str, Any]) -> Recipe:
+def recipe(
+    kind: type[Recipe], method: str, preset: str | Path, overrides: Mapping[str, Any] | None
+) -> Recipe:
+    values = load(preset, overrides).to_dict()
+    if (found := values.pop("method", None)) != method:
+        raise InputError(f"The method of the preset {preset} is {found}, and this needs {method}.")
+    return parse(kind, values)
+
+
+def parse(kind: type[Recipe], values: Mapping[str, Any]) -> Recipe:
     """Turns a config into a tree of frozen dataclasses, naming every key that does not fit."""
-    values = config.to_dict() if isinstance(config, ConfigDict) else config
     try:
         return pydantic.TypeAdapter(kind).validate_python(values, extra="forbid")
     except pydantic.ValidationError as error:

@@ -62,7 +62,11 @@ def test_a_preset_file_beside_a_configs_folder_of_the_users(tmp_path, monkeypatc
 @pytest.mark.parametrize(
     ("preset", "overrides", "message"),
     [
-        ("cpus", {}, "one of: base, cpu, demo, paper, paper_ablation, tpvformer"),
+        (
+            "cpus",
+            {},
+            "one of: base, cpu, demo, gitnet, gitnet_cpu, paper, paper_ablation, tpvformer",
+        ),
         ("cpu", {"step": "3"}, "no key 'step'"),
         ("cpu", {"steps.x": "3"}, "no key 'steps.x'"),
         ("cpu", {"steps": "many"}, "Cannot read 'many'"),

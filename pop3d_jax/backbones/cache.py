@@ -2,16 +2,16 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from etils import epy
 from jaxtyping import Array, Float, Real
+from PIL import Image
 
 from data_pipeline import records
-from data_pipeline.frame import Frame
 from pop3d_jax import sharding
 from pop3d_jax.backbones.backbone import Backbone, BackboneSpec
 from pop3d_jax.backbones.pretrained import Params, checksum
@@ -20,7 +20,18 @@ with epy.lazy_imports():
     import tensorflow_datasets as tfds
 
 
-class BackboneCache(records.Builder[Frame]):
+class Imaged(Protocol):
+    """A frame, or one view of it."""
+
+    def fingerprint(self) -> str: ...
+
+    def read_images(self) -> list[Image.Image]: ...
+
+
+Item = TypeVar("Item", bound=Imaged)
+
+
+class BackboneCache(records.Builder[Item]):
     name = "backbone_maps"
 
     def __init__(self, spec: BackboneSpec, params: Params) -> None:
@@ -36,10 +47,10 @@ class BackboneCache(records.Builder[Frame]):
             }
         )
 
-    def key(self, item: Frame) -> str:
+    def key(self, item: Item) -> str:
         return item.fingerprint()
 
-    def examples(self, items: Sequence[Frame]) -> Iterator[records.Example]:
+    def examples(self, items: Sequence[Item]) -> Iterator[records.Example]:
         for frame in items:
             yield self._run(self._spec.resize(frame.read_images()))
 
@@ -53,3 +64,12 @@ class BackboneCache(records.Builder[Frame]):
 def cached_maps(example: records.Example) -> tuple[Float[np.ndarray, "cameras _ _ _"], ...]:
     """Those that an example holds, if any."""
     return tuple(example[name] for name in sorted(example) if name.startswith("level_"))
+
+
+def blank(spec: BackboneSpec, count: int, *, cached: bool) -> np.ndarray | tuple[np.ndarray, ...]:
+    """Zeros in the shapes of `count` images, or of their cached maps."""
+    images = np.zeros((count, *spec.image_size, 3), np.uint8)
+    if not cached:
+        return images
+    levels, _ = jax.eval_shape(Backbone(spec).init_with_output, jax.random.key(0), images)
+    return tuple(np.zeros(level.shape, np.float16) for level in levels)

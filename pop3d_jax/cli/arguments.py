@@ -115,7 +115,7 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--frames", type=_number(0, 10**6), default=3, help="to draw (default: 3)")
 
     for name, summary in (
-        ("prepare", "Run the teacher on the training frames and store its targets."),
+        ("prepare", "Store the training frames with their targets."),
         ("train", "Prepare what is missing, train or resume, and score."),
     ):
         run = command(name, summary, _OVERRIDE_HELP)
@@ -136,13 +136,16 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument(
         "--protocol",
         choices=["raycast", "paper", "boxes", "occ3d"],
-        default="raycast",
         help="they need, in this order: only LiDAR (default), lidarseg, boxes, Occ3D's labels",
     )
     evaluate.add_argument(
         "--prompts", help="the classes' words: paper, plain, a .toml file or zeroshot_weights.pth"
     )
-    evaluate.add_argument("--labels", type=_path, help="Occ3D's gts folder (default: DATA/gts)")
+    evaluate.add_argument(
+        "--labels",
+        type=_path,
+        help="Occ3D's gts folder (default: DATA/gts), or PON's PNGs for GitNet",
+    )
     evaluate.add_argument("--retrieval", type=_path, metavar="CSV", help="a list of queries")
     evaluate.add_argument("--out", type=_out_file, required=True, help="the JSON file to write")
     add_hosts(evaluate, jobs=True)
@@ -151,12 +154,13 @@ def _parser() -> argparse.ArgumentParser:
     merge.add_argument("parts", type=_path, nargs="+")
     merge.add_argument("--out", type=_out_file, required=True, help="the scores to write")
 
-    predict = command("predict", "Write a voxel grid and a picture for each frame.")
+    predict = command("predict", "Write a grid or maps, and a picture, for each frame.")
     add_model_and_frames(predict, "every frame")
     add_texts(predict, "--query", "what to look for")
     add_texts(predict, "--classes", "label every voxel")
     predict.add_argument("--ply", action="store_true", help="also write coloured points")
     predict.add_argument("--html", action="store_true", help="also write a 3D page")
+    predict.add_argument("--merge", action="store_true", help="GitNet: also one map of all cameras")
     predict.add_argument("--out", type=_out_folder, required=True, help="the folder to write into")
 
     search = command("search", "Find a phrase across many frames.")

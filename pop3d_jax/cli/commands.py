@@ -1,25 +1,21 @@
-"""Each command, in a few lines over the Python API."""
+"""Each command, in a few lines over the Python API. A preset or a model names its method."""
 
 from argparse import Namespace
+from types import ModuleType
 
-from tqdm import tqdm
-
-from data_pipeline import damage, files, retrieval
-from data_pipeline.dataset import Split
+from data_pipeline import files
 from data_pipeline.errors import InputError
-from pop3d_jax import hosts, pop3d
-from pop3d_jax.pop3d import evaluation, tally
-from pop3d_jax.pop3d.demo import demo as run_demo
-from pop3d_jax.pop3d.dry_run import dry_run
-from pop3d_jax.pop3d.prediction import Predictor
-from pop3d_jax.teachers import queries as texts
+from pop3d_jax import gitnet, pop3d, presets
+from pop3d_jax.cli import gitnet_commands, pop3d_commands
+from pop3d_jax.training import description
 
-
-def demo(options: Namespace) -> None:
-    recipe = pop3d.load_recipe(options.config, options.overrides)
-    scores = run_demo(recipe, options.workdir, options.drives, options.frames_per_drive)
-    print(f"On a simulated drive that the model has not seen:\n{scores}")
-    print(f"The picture is {options.workdir / 'demo.png'}")
+_METHODS = {"pop3d": pop3d, "gitnet": gitnet}
+_OWN_COMMANDS = {"pop3d": pop3d_commands, "gitnet": gitnet_commands}
+# Options that not every method takes. `--labels` has a meaning in each.
+_ONLY_FOR = {
+    "pop3d": ("protocol", "prompts", "retrieval", "part", "query", "classes", "ply", "html"),
+    "gitnet": ("merge",),
+}
 
 
 def check(options: Namespace) -> None:
@@ -30,110 +26,56 @@ def check(options: Namespace) -> None:
 
 
 def prepare(options: Namespace) -> None:
-    recipe = pop3d.load_recipe(options.config, options.overrides)
-    pop3d.prepare(recipe, options.data, options.workdir, options.part)
+    method = _api(presets.load(options.config).get("method"), options.config)
+    recipe = method.load_recipe(options.config, options.overrides)
+    method.prepare(recipe, options.data, options.workdir, options.part)
 
 
 def train(options: Namespace) -> None:
-    recipe = pop3d.load_recipe(options.config, options.overrides)
+    method = _api(presets.load(options.config).get("method"), options.config)
+    recipe = method.load_recipe(options.config, options.overrides)
     if options.dry_run:
-        print(dry_run(recipe))
+        print(method.dry_run(recipe))
         return
-    pop3d.train(
+    method.train(
         recipe, options.data, options.workdir, init_from=options.init_from, profile=options.profile
     )
 
 
-def evaluate(options: Namespace) -> None:
-    queries = retrieval.read(options.retrieval) if options.retrieval else []
-    dataset = pop3d.open_dataset(options.data)
-    if options.split:
-        split = dataset.split(options.split)
-    elif queries:
-        split = dataset.select(options.retrieval.stem, {query.frame_id for query in queries})
-    else:
-        split = dataset.validation_split()
-    model = pop3d.load(options.model, options.overrides)
-    labels = options.labels or (options.data / "gts" if options.protocol == "occ3d" else None)
-    rules = {"protocol": options.protocol, "prompts": options.prompts, "labels": labels}
-    if options.part:
-        evaluation.count(model, split, queries, part=options.part, **rules).save(options.out)
-    else:
-        _report(pop3d.evaluate(model, split, queries, **rules), options)
-
-
-def merge_scores(options: Namespace) -> None:
-    _report(tally.merge([tally.Tally.read(path) for path in options.parts]), options)
-
-
-def _report(scores: pop3d.Scores, options: Namespace) -> None:
-    if hosts.is_first():
-        print(scores)
-        scores.save(options.out)
-
-
-def _model_and_frames(options: Namespace, asked: list[str]) -> tuple[Predictor, Split]:
-    texts.check(asked)
-    model = pop3d.load(options.model, options.overrides)
-    split = pop3d.open_dataset(options.data, need_lidar=model.needs_lidar).split(options.split)
-    if asked:  # A query that is too long must not wait for the frames.
-        model.scorer.learn(asked)
-    return model, split
-
-
-def predict(options: Namespace) -> None:
-    model, split = _model_and_frames(options, options.query + options.classes)
-    split = damage.screen(split, lidar=model.needs_lidar)
-    for frame in split:
-        model.check(frame)
-    suffixes = ["png", *(suffix for suffix in ("ply", "html") if vars(options)[suffix])]
-    for frame in tqdm(split, desc="predicting", unit="frame"):
-        prediction, name = model.predict(frame), files.safe_name(frame.id)
-        prediction.save(options.out / f"{name}.npz", options.query, options.classes)
-        for suffix in suffixes:
-            path = options.out / f"{name}.{suffix}"
-            prediction.save_picture(path, options.query, options.classes)
-    print(f"Wrote grids and pictures to {options.out}: {split.summary()}.")
-
-
-def search(options: Namespace) -> None:
-    model, split = _model_and_frames(options, options.query)
-    index = pop3d.Index(model, split, options.index)
-    found = {q: index.search(q, options.top, group=not options.no_grouping) for q in options.query}
-    pop3d.save_hits(found, options.out)
-    for query, hits in found.items():
-        print(f"{query!r}", *(f"  {hit}" for hit in hits[:5]), sep="\n")
-    print(f"Searched {index.frames.summary()}. See {options.out / 'hits.html'} and hits.csv.")
-
-
-def view(options: Namespace) -> None:
-    pop3d.view(*_model_and_frames(options, []), address=options.address, port=options.port)
-
-
 def export(options: Namespace) -> None:
-    pop3d.Model.load(options.run).export(options.out, stablehlo_cameras=options.stablehlo)
+    method = _api(description.method_of(options.run), options.run)
+    method.Model.load(options.run).export(options.out, stablehlo_cameras=options.stablehlo)
     print(f"Exported {options.run} to {options.out}")
 
 
-def import_weights(options: Namespace) -> None:
-    recipe = pop3d.load_recipe(options.config, options.overrides)
-    pop3d.import_weights(options.file, recipe).export(options.out)
-    print(f"Every key of {options.file} fits. The model is in {options.out}")
+def _by_the_models_method(options: Namespace) -> None:
+    is_teacher = options.model.startswith("teacher:")
+    name = "pop3d" if is_teacher else description.method_of(files.path(options.model))
+    _api(name, options.model)
+    if options.overrides and not is_teacher:
+        raise InputError("A trained model's config is fixed. Only teacher:PRESET takes overrides.")
+    for owner, flags in _ONLY_FOR.items():
+        if owner != name and (given := [flag for flag in flags if vars(options).get(flag)]):
+            raise InputError(f"--{given[0]} is for {owner} models, and this is a {name} model.")
+    getattr(_OWN_COMMANDS[name], options.command)(options)
+
+
+def _api(name: str, source: object) -> ModuleType:
+    if name not in _METHODS:
+        raise InputError(f"The method of {source} is {name}, not one of: {', '.join(_METHODS)}.")
+    return _METHODS[name]
 
 
 COMMANDS = {
-    command.__name__.replace("_", "-"): command
-    for command in (
-        demo,
-        check,
-        prepare,
-        train,
-        evaluate,
-        merge_scores,
-        predict,
-        search,
-        view,
-        export,
-        import_weights,
-    )
+    "check": check,
+    "prepare": prepare,
+    "train": train,
+    "export": export,
+    "evaluate": _by_the_models_method,
+    "predict": _by_the_models_method,
+    "demo": pop3d_commands.demo,
+    "merge-scores": pop3d_commands.merge_scores,
+    "search": pop3d_commands.search,
+    "view": pop3d_commands.view,
+    "import-weights": pop3d_commands.import_weights,
 }

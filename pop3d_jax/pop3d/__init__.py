@@ -7,6 +7,7 @@
 
 from data_pipeline.sources import open_dataset
 from pop3d_jax.check import check
+from pop3d_jax.pop3d.cost import dry_run
 from pop3d_jax.pop3d.evaluation import evaluate
 from pop3d_jax.pop3d.model import Model, load
 from pop3d_jax.pop3d.prediction import Prediction
@@ -25,6 +26,7 @@ __all__ = [
     "Recipe",
     "Scores",
     "check",
+    "dry_run",
     "evaluate",
     "import_weights",
     "load",

@@ -2,14 +2,12 @@
 
 from pathlib import Path
 
-import jax
-
 from data_pipeline.errors import InputError
 from data_pipeline.targets.stored import Targets
-from pop3d_jax.pop3d import description
 from pop3d_jax.pop3d.model import Model
 from pop3d_jax.pop3d.network import Pop3D
 from pop3d_jax.pop3d.recipe import Recipe
+from pop3d_jax.training import description
 
 
 def load(folder: str | Path, recipe: Recipe, targets: Targets) -> Model:
@@ -26,11 +24,6 @@ def load(folder: str | Path, recipe: Recipe, targets: Targets) -> Model:
             f"Set teacher.name to {own.recipe.teacher.name}, as it was when that model trained."
         )
     wanted = Pop3D(recipe.model, targets.width).abstract_params()
-    shapes = [jax.tree.map(lambda array: array.shape, tree) for tree in (model.params, wanted)]
-    if shapes[0] != shapes[1] or own.recipe.model.encoder.heads != recipe.model.encoder.heads:
-        changes = "; ".join(description.differences(own.recipe.model, recipe.model))
-        raise InputError(
-            f"The weights of {folder} do not fit this preset. Under `model`, {changes}. Use the "
-            "preset that it was trained with."
-        )
+    same_heads = own.recipe.model.encoder.heads == recipe.model.encoder.heads
+    description.check_fit(folder, model, wanted, recipe.model, same_heads)
     return model

@@ -16,13 +16,13 @@ from pop3d_jax import sharding
 from pop3d_jax.backbones.pretrained import Checkpoint, Params, checksum
 from pop3d_jax.pop3d import serving, stereo
 from pop3d_jax.pop3d.closed_set import ClassScorer
-from pop3d_jax.pop3d.description import MODEL_FILE, RUN_FILE, Description
+from pop3d_jax.pop3d.description import Description
 from pop3d_jax.pop3d.lifted import LiftedTeacher
 from pop3d_jax.pop3d.network import Inputs, Pop3D, Scene
 from pop3d_jax.pop3d.prediction import Prediction, Predictor
 from pop3d_jax.pop3d.recipe import load_recipe
 from pop3d_jax.teachers import QueryScorer, TextEncoder
-from pop3d_jax.training import checkpoints
+from pop3d_jax.training.description import read_params
 
 _POINTS_AT_ONCE = 8192
 
@@ -41,30 +41,19 @@ class Model:
     def load(cls, folder: str | Path) -> "Model":
         """Opens an exported model, or the newest checkpoint of a run."""
         folder = files.path(folder)
-        is_run = (folder / RUN_FILE).is_file()
-        if not (is_run or (folder / MODEL_FILE).is_file()):
-            raise InputError(f"{folder} is neither an exported model nor a run folder.")
-        description = Description.read(folder / (RUN_FILE if is_run else MODEL_FILE))
-        like = {"params": Pop3D(description.recipe.model, description.features).abstract_params()}
-        trees = (
-            checkpoints.read_newest(folder, like)[1] if is_run else checkpoints.read(folder, like)
-        )
-        return cls(description, trees["params"])
+        description = Description.of(folder)
+        like = Pop3D(description.recipe.model, description.features).abstract_params()
+        return cls(description, read_params(folder, like))
 
     def export(self, folder: str | Path, *, stablehlo_cameras: int | None = None) -> None:
         """Writes a folder that needs neither the run nor the data. It never overwrites.
 
         With `stablehlo_cameras`, the folder also gets the network as a StableHLO function.
         """
-        folder = files.path(folder)
-        if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
-            raise InputError(f"{folder} already exists. Remove it, or export to a new folder.")
-        with files.atomically(folder) as scratch:
-            self.description.write(scratch / MODEL_FILE)
-            checkpoints.write(scratch, {"params": jax.device_get(self.params)})
-            if stablehlo_cameras is not None:
-                program = serving.serialise(self.network, self.params, stablehlo_cameras)
-                (scratch / serving.FILE).write_bytes(program)
+        program = None
+        if stablehlo_cameras is not None:
+            program = serving.serialise(self.network, self.params, stablehlo_cameras)
+        self.description.export(files.path(folder), self.params, program)
 
     @property
     def fingerprint(self) -> str:

@@ -108,8 +108,7 @@ class Recipe(TrainingSpec):
 
 def load_recipe(preset: str | Path, overrides: dict[str, Any] | None = None) -> Recipe:
     """A preset by name or file, with dotted overrides such as `{"steps": 100}`."""
-    config = presets.load(preset, overrides)
-    recipe = presets.parse(Recipe, config)
+    recipe = presets.recipe(Recipe, "pop3d", preset, overrides)
     # A model must find its teacher again from any working directory.
     name = recipe.teacher.name
     name = str(Path(name).resolve()) if Path(name).is_dir() else name

@@ -1,17 +1,13 @@
-"""A run from start to finish: prepare what is missing, train, and score."""
+"""A POP-3D run: what it prepares, how it starts, and how it is validated."""
 
-import contextlib
 import functools
-import hashlib
 import logging
-import operator
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import jax
 import numpy as np
 
-from data_pipeline import damage, files, history, loader
+from data_pipeline import damage, history
 from data_pipeline.dataset import Part, Split
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
@@ -25,17 +21,18 @@ from data_pipeline.targets.stored import (
     Targets,
     language_rows,
 )
-from pop3d_jax import hosts, sharding
+from pop3d_jax import hosts
 from pop3d_jax.backbones import cache, fpn
 from pop3d_jax.backbones.pretrained import Params
-from pop3d_jax.ops.deformable_attention import choice
 from pop3d_jax.pop3d import evaluation, examples, fine_tuning, objective, stereo
-from pop3d_jax.pop3d.description import RUN_FILE, Description
+from pop3d_jax.pop3d.description import Description
 from pop3d_jax.pop3d.model import Model
 from pop3d_jax.pop3d.network import PRETRAINED, Pop3D, pretrained
 from pop3d_jax.pop3d.recipe import Recipe
+from pop3d_jax.pop3d.scores import Scores
 from pop3d_jax.teachers import image_teacher
-from pop3d_jax.training import checkpoints, lock, trainer
+from pop3d_jax.training import run as shared
+from pop3d_jax.training import trainer
 from pop3d_jax.training.monitor import Report
 
 log = logging.getLogger(__name__)
@@ -50,14 +47,7 @@ def prepare(
 
     Each host takes a part of them. So does each job of an array, which names its `part`.
     """
-    run = Run(recipe, data, workdir)
-    if part:
-        frames = part.of(run.training)
-        for builder in run.builders:
-            own = dict(zip(builder.keys(frames), frames, strict=True))
-            builder.build(run.prepared_folder, own, len(run.training))
-    count = len(frames) if part else len(run.prepared()[0])
-    log.info("%d keyframes are ready in %s.", count, run.prepared_folder)
+    Run(recipe, data, workdir).prepare(part)
 
 
 def train(
@@ -72,27 +62,15 @@ def train(
 
     `init_from` is an exported model or another run, whose weights replace the random ones.
     """
-    sharding.training_mesh(recipe.mesh, recipe.batch_size)  # Refuses a wrong one early.
+    shared.check_mesh(recipe)
     run = Run(recipe, data, workdir, init_from)
-    with contextlib.ExitStack() as stack:
-        if hosts.is_first():
-            stack.enter_context(lock.exclusive(run.workdir))
-        # All hosts must compile one program. This also holds them until the first has the folder.
-        if len(set(hosts.gather(choice.fused_platform()))) > 1:
-            log.warning("Some hosts lack the fused attention kernel, so all use the portable form.")
-            stack.enter_context(choice.portable_only())
-        run.claim_folder()
-        params = trainer.train(run.task(), recipe, run.workdir, profile=profile)
-        model = Model(run.description, params)
-        scores = evaluation.evaluate(model, run.validation)
-        if hosts.is_first():
-            scores.save(run.workdir / "scores.json")
-    log.info("%s", scores)
-    return model
+    params = run.train(profile=profile)
+    return Model(run.description, params)
 
 
-class Run:
-    """A recipe applied to a dataset. Each costly part is built when first needed."""
+class Run(shared.Run[Frame]):
+    uses_kernel = True
+    training: Split
 
     def __init__(
         self,
@@ -101,8 +79,8 @@ class Run:
         workdir: str | Path,
         init_from: str | Path | None = None,
     ) -> None:
-        self.recipe, self.workdir = recipe, files.path(workdir)
-        self.prepared_folder = files.path(recipe.data.prepared or self.workdir / "prepared")
+        super().__init__(recipe, workdir, recipe.data.prepared)
+        self.recipe = recipe
         training, validation = open_dataset(data).training_splits(
             recipe.data.train_split, recipe.data.val_split
         )
@@ -122,25 +100,9 @@ class Run:
 
     @functools.cached_property
     def description(self) -> Description:
-        frames = hashlib.sha256("".join(map("".join, self.keys)).encode())
-        summary = f"{len(self.training)} frames, {frames.hexdigest()[:12]}"
+        summary = f"{len(self.training)} frames, {self.fingerprint}"
         start = self.start.fingerprint if self.start else "scratch"
         return Description(self.recipe, self.targets.identity, self.targets.width, summary, start)
-
-    def claim_folder(self) -> None:
-        """Records what is trained here, unless that would continue a different run."""
-        path = self.workdir / RUN_FILE
-        if steps := checkpoints.steps(self.workdir):
-            conflicts = self.description.conflicts(Description.read(path))
-            if steps[0] > self.recipe.steps:
-                conflicts.append(f"it is at step {steps[0]}, past steps={self.recipe.steps}")
-            if conflicts:
-                raise InputError(
-                    f"{self.workdir} holds another run: {'; '.join(conflicts)}. "
-                    "Restore those settings, or use a new folder."
-                )
-        if hosts.is_first():
-            self.description.write(path)
 
     @functools.cached_property
     def pretrained(self) -> Params:
@@ -160,42 +122,18 @@ class Run:
             builders.append(stereo.MatchCache(spec.backbone, params["matcher"]))
         return builders
 
-    @functools.cached_property
-    def keys(self) -> list[list[str]]:
-        """Each builder's key for each training frame. A host reads only its own frames' files."""
-        return [hosts.share(builder.keys, self.training) for builder in self.builders]
-
-    def prepared(self) -> list[Records]:
-        """Builds this host's share of what is missing, and waits for the other hosts' shares."""
-        part, folder = hosts.own_part(), self.prepared_folder
-        both = list(zip(self.builders, self.keys, strict=True))
-        for builder, keys in both:
-            own = list(zip(keys, self.training, strict=True))[part.number :: part.total]
-            builder.build(folder, dict(own), len(keys))
-        return [builder.open(folder, keys, wait=part.total > 1) for builder, keys in both]
-
     def task(self) -> trainer.Task:
-        recipe, (stored, *cached) = self.recipe, self.prepared()
-        order = {"batch_size": recipe.batch_size, "seed": recipe.seed}
-
-        def example(index: int, rng: np.random.Generator) -> examples.Example:
-            keyframe = functools.reduce(operator.or_, (each[index] for each in (stored, *cached)))
-            return examples.make_example(recipe, keyframe, rng)
-
-        def batches(first: int, rows: Sequence[int]) -> Iterator[examples.Example]:
-            return loader.batches(len(stored), example, first_step=first, rows=rows, **order)
-
-        def names(step: int) -> list[str]:
-            return [self.training[i].id for i in loader.indices(len(stored), step, **order)]
-
+        stored, start = self.prepared(), self.start
         return trainer.Task(
-            params=jax.device_get(self.start.params) if self.start else self._fresh_params(stored),
+            params=jax.device_get(start.params) if start else self._fresh_params(stored[0]),
             trains=self.network.trains,
-            loss=functools.partial(objective.loss, recipe, self.network),
-            batches=batches,
-            names=names,
+            loss=functools.partial(objective.loss, self.recipe, self.network),
             validate=self._validate,
+            **self.batching(stored, functools.partial(examples.make_example, self.recipe)),
         )
+
+    def scores(self, params: Params) -> Scores:
+        return evaluation.evaluate(Model(self.description, params), self.validation)
 
     def _fresh_params(self, stored: Records) -> Params:
         recipe = self.recipe
@@ -209,7 +147,7 @@ class Run:
 
     def _validate(self, params: Params) -> Report:
         model = Model(self.description, params)
-        frames = _spread(self.validation, self.recipe.data.validation_frames)
+        frames = self.validation.spread(self.recipe.data.validation_frames)
         picture = model.predict(frames[0]).draw()
         return Report(evaluation.evaluate(model, frames).metrics, {"occupancy": picture})
 
@@ -220,11 +158,6 @@ def _targets(recipe: Recipe) -> Targets:
     if recipe.data.written_features:
         return FromWrittenFeatures(Path(recipe.data.written_features))
     return FromTeacher(image_teacher(recipe.teacher), recipe.data.storage)
-
-
-def _spread(split: Split, count: int) -> Split:
-    """At most `count` frames, from all over the split."""
-    return split[:: -(-len(split) // count)]
 
 
 def _language_statistics(stored: Records) -> Params:

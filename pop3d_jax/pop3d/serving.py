@@ -14,8 +14,6 @@ from pop3d_jax.pop3d import stereo
 from pop3d_jax.pop3d.network import Inputs, Pop3D
 from pop3d_jax.pop3d.planes import Plane, Rig
 
-FILE = "model.stablehlo"
-
 
 def serialise(network: Pop3D, params: Params, cameras: int) -> bytes:
     """Holds the weights, and works for any calibration. docs/formats.md has its signature."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from data_pipeline import files
 from data_pipeline.errors import InputError
 from pop3d_jax import presets
+from pop3d_jax.metrics.scores import percent
 from pop3d_jax.pop3d import protocols
 from pop3d_jax.pop3d.protocols import ranking
 from pop3d_jax.pop3d.scores import Scores
@@ -73,7 +74,7 @@ def merge(tallies: Sequence[Tally]) -> Scores:
     ranked = sorted(each for tally in tallies for each in tally.ranked)
     if left_out := question.queries - len(ranked):
         log.warning("%d queries left out: another split's frame, or no visible answer.", left_out)
-    if not (metrics := _percent({**geometry, **summary.meaning, **ranking.means(ranked)})):
+    if not (metrics := percent({**geometry, **summary.meaning, **ranking.means(ranked)})):
         log.warning("There is nothing to score: no frame has a usable LiDAR point in range.")
     return Scores(
         metrics=metrics,
@@ -84,12 +85,8 @@ def merge(tallies: Sequence[Tally]) -> Scores:
         frames=question.frames,
         frames_left_out=question.frames_left_out,
         classes=summary.classes if geometry or summary.meaning else [],
-        per_class={name: _percent(column) for name, column in summary.per_class.items()},
+        per_class={name: percent(column) for name, column in summary.per_class.items()},
         queries=len(ranked),
         queries_left_out=left_out,
-        retrieval_ap_visible=_percent(ranking.by_text(ranked)),
+        retrieval_ap_visible=percent(ranking.by_text(ranked)),
     )
-
-
-def _percent(shares: Mapping[str, float]) -> dict[str, float]:
-    return {name: 100 * float(share) for name, share in shares.items() if not np.isnan(share)}

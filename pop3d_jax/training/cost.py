@@ -1,6 +1,7 @@
 """What a training step will cost, from compiling it without running it."""
 
 import collections
+import contextlib
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -36,6 +37,12 @@ class Cost(NamedTuple):
             f"Memory for each device: {stored + temporary:.2f} GB, of which {stored:.2f} hold the "
             "state and the batch."
         )
+
+
+def provide_devices(mesh: sharding.MeshSpec) -> None:
+    """Before anything else has used JAX, this gives a CPU enough virtual devices for the mesh."""
+    with contextlib.suppress(RuntimeError):
+        jax.config.update("jax_num_cpu_devices", (mesh.data or 1) * mesh.model)
 
 
 def trace_step(

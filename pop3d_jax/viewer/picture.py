@@ -36,7 +36,7 @@ def draw(frame: Frame, shown: Cubes) -> UInt8[np.ndarray, "h w 3"]:
         ]
     )
     view = _render(cubes, np.vstack([colours.voxels, _INK]))
-    _draw_legend(view, [*colours.legend, ("this vehicle", np.array(_INK))])
+    draw_legend(view, [*colours.legend, ("this vehicle", np.array(_INK))])
     page.paste(view, (_CAMERAS_WIDTH, 0))
     return np.asarray(page)
 
@@ -49,17 +49,16 @@ def montage(cameras: Sequence[Camera]) -> Image.Image:
     cell = (_CAMERAS_WIDTH // len(columns), _HEIGHT // len(columns[0]))
     for column, members in enumerate(columns):
         for row, index in enumerate(members[np.argsort(-left[members])]):
-            tile = ImageOps.contain(cameras[index].read(), (cell[0] - 4, cell[1] - 4))
-            ImageDraw.Draw(tile).text(
-                (6, 4),
-                " ".join(cameras[index].name.split()),
-                _PAPER,
-                _font(14),
-                stroke_width=2,
-                stroke_fill=_INK,
-            )
+            tile = named(cameras[index], (cell[0] - 4, cell[1] - 4))
             page.paste(tile, (column * cell[0] + 2, row * cell[1] + (cell[1] - tile.height) // 2))
     return page
+
+
+def named(camera: Camera, size: tuple[int, int]) -> Image.Image:
+    """Its image within a width and height, with its name in the corner."""
+    tile, name = ImageOps.contain(camera.read(), size), " ".join(camera.name.split())
+    ImageDraw.Draw(tile).text((6, 4), name, _PAPER, _font(14), stroke_width=2, stroke_fill=_INK)
+    return tile
 
 
 def _render(
@@ -103,8 +102,8 @@ def _pixel_from_ego(size: Int[np.ndarray, "2"]) -> Float[np.ndarray, "3 4"]:
     return intrinsics @ np.column_stack([rotation, -rotation @ _EYE])
 
 
-def _draw_legend(view: Image.Image, entries: Sequence[tuple[str, Float[np.ndarray, "3"]]]) -> None:
-    line = max(min(26, (_HEIGHT - 32) // len(entries)), 6)
+def draw_legend(view: Image.Image, entries: Sequence[tuple[str, Float[np.ndarray, "3"]]]) -> None:
+    line = max(min(26, (view.height - 32) // len(entries)), 6)
     canvas, font = ImageDraw.Draw(view), _font(0.7 * line)
     labels = [" ".join(name.split()) for name, _ in entries]
     labels = [label if len(label) <= 40 else f"{label[:37]}..." for label in labels]

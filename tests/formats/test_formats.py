@@ -8,10 +8,10 @@ import pytest
 
 from data_pipeline import records
 from pop3d_jax import pop3d
-from pop3d_jax.pop3d import description, examples
+from pop3d_jax.pop3d import examples
 from pop3d_jax.pop3d.search import index
 from pop3d_jax.teachers import QueryScorer, QuerySpec
-from pop3d_jax.training import checkpoints, optimiser, step
+from pop3d_jax.training import checkpoints, description, optimiser, step
 from tests.formats.write import answers
 
 VERSIONS = sorted(Path(__file__).parent.glob("version-*"))

@@ -17,10 +17,11 @@ from data_pipeline.sources import open_dataset, street
 from data_pipeline.targets.stored import FromTeacher, StorageSpec
 from pop3d_jax import pop3d
 from pop3d_jax.pop3d import stereo
-from pop3d_jax.pop3d.description import RUN_FILE, Description
+from pop3d_jax.pop3d.description import Description
 from pop3d_jax.pop3d.network import Inputs, Pop3D
 from pop3d_jax.pop3d.search import index, sites
 from pop3d_jax.training import checkpoints, optimiser, step
+from pop3d_jax.training.description import RUN_FILE
 from tests import tiny
 
 

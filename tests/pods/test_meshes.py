@@ -14,7 +14,8 @@ import numpy as np
 import pytest
 
 from pop3d_jax import pop3d
-from pop3d_jax.pop3d import dry_run, objective
+from pop3d_jax.pop3d import objective
+from pop3d_jax.pop3d.cost import nominal_example
 from pop3d_jax.pop3d.network import Pop3D
 from pop3d_jax.training import checkpoints, cost
 from tests import tiny
@@ -57,7 +58,7 @@ def test_the_model_axis_saves_memory_and_gathers_no_samples(teacher_folder):
         recipe = pop3d.load_recipe("cpu", tiny.overrides(teacher_folder) | sizes)
         network = Pop3D(recipe.model, tiny.WIDTH)
         loss = functools.partial(objective.loss, recipe, network)
-        example = dry_run.nominal_example(recipe, tiny.WIDTH)
+        example = nominal_example(recipe, tiny.WIDTH)
         traced, _ = cost.trace_step(
             loss, network.trains, network.abstract_params(), example, recipe
         )

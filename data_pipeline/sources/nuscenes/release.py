@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from data_pipeline import ground
 from data_pipeline.dataset import Dataset, LeftOut, Split
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Box, Camera, Frame, Lidar
 from data_pipeline.geometry import Transform
-from data_pipeline.sources.nuscenes import layout, tables
+from data_pipeline.sources.nuscenes import layout, maps, tables
 
 
 def table_folders(root: Path) -> list[Path]:
@@ -66,7 +67,7 @@ class _Release:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.root = folder, folder.parent
-        self._present = layout.SensorFiles(self.root)
+        self._present, self._maps = layout.SensorFiles(self.root), maps.Maps(folder)
 
     @contextlib.contextmanager
     def naming_faults(self) -> Iterator[None]:
@@ -99,6 +100,8 @@ class _Release:
                     timestamp_us=time_us,
                     world_from_ego=world_from_ego,
                     read_boxes=functools.partial(self._boxes, token, world_from_ego),
+                    read_map=functools.partial(self._map, scene),
+                    read_tokens=functools.partial(self._tokens, filenames),
                 )
 
     def label_names(self) -> dict[int, str]:
@@ -112,6 +115,19 @@ class _Release:
         names = {row["sample_data_token"]: row["filename"] for row in rows}
         return {token: self.root / name for token, name in names.items() if name in self._present}
 
+    def _map(self, scene: str) -> dict[str, ground.Layer]:
+        with self.naming_faults():
+            return self._maps.of(scene)
+
+    def _tokens(self, filenames: Sequence[str]) -> dict[str, str]:
+        pairs = zip(layout.CAMERAS, filenames, strict=False)
+        return {camera: self._token_of_file[filename] for camera, filename in pairs}
+
+    @functools.cached_property
+    def _token_of_file(self) -> dict[str, str]:
+        rows = tables.read(self.folder, "sample_data", keep=lambda row: row["is_key_frame"])
+        return {row["filename"]: token for token, row in rows.items()}
+
     def _boxes(self, token: str, world_from_ego: Transform) -> list[Box]:
         with self.naming_faults():
             rows = self._annotations.get(token, [])
@@ -124,7 +140,7 @@ class _Release:
 
     @functools.cached_property
     def _annotations(self) -> dict[str, list[tables.Row]]:
-        """Read on first use: the table has a million rows, and only scoring needs it."""
+        """Read on first use: the table has a million rows, and only labels need it."""
         by_sample = collections.defaultdict(list)
         if (self.folder / "sample_annotation.json").is_file():
             categories, instances = (tables.read(self.folder, n) for n in ("category", "instance"))

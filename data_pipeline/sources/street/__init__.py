@@ -4,6 +4,8 @@
 see it through `casting` and `shading`, and `tables` writes down what they saw.
 """
 
+import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,10 +28,12 @@ def write_drives(
     frames_per_drive: int,
     image_size: tuple[int, int] = (224, 448),
     seed: int = 0,
+    camera_heights: Sequence[float] = (),
 ) -> None:
     """Writes a labelled dataset into the fresh folder `root`. `image_size` is height, width.
 
     Each drive has a street of its own. The last is the split `val`; the others are `train`.
+    The drives take the `camera_heights` in turn, if any are given.
     """
     if drives < 2 or frames_per_drive < 1 or min(image_size) < 1:
         raise InputError(
@@ -38,8 +42,6 @@ def write_drives(
         )
     writer = tables.Writer(root, seed)
     writer.add_sensor(LIDAR, sensors.EGO_FROM_LIDAR, [])
-    for channel, mount in sensors.MOUNTS.items():
-        writer.add_sensor(channel, mount.ego_from_camera, mount.intrinsics(*image_size).tolist())
 
     names = [f"street-{drive:02d}" for drive in range(drives)]
     length = SPEED * (frames_per_drive - 1) * KEYFRAME_US / 1e6
@@ -49,6 +51,14 @@ def write_drives(
         for drive, name in enumerate(names):
             rng = np.random.default_rng([seed, drive])
             street = layout.random_street(rng, length)
+            writer.add_map(name, street.scene)
+            mounts = dict(sensors.MOUNTS)
+            for channel, mount in mounts.items():
+                if camera_heights:
+                    position = *mount.position[:2], camera_heights[drive % len(camera_heights)]
+                    mounts[channel] = mount = dataclasses.replace(mount, position=position)
+                intrinsics = mount.intrinsics(*image_size).tolist()
+                writer.add_sensor(channel, mount.ego_from_camera, intrinsics)
             sun = np.array([*rng.uniform(-0.7, 0.7, 2), 1.0])
             # Shadows need be no sharper than the images.
             shader = Shader(street.scene, sun / np.linalg.norm(sun), length, 30 / image_size[1])
@@ -57,7 +67,7 @@ def write_drives(
                 x = SPEED * frame * KEYFRAME_US / 1e6
                 sample = writer.add_sample(name, time_us)
                 _record_sweep(writer, sample, street, x, time_us)
-                for channel, mount in sensors.MOUNTS.items():
+                for channel, mount in mounts.items():
                     world_from_ego = street.world_from_ego(x + SPEED * mount.delay_us / 1e6)
                     image = sensors.photograph(shader, mount, world_from_ego, image_size)
                     writer.add_image(

@@ -27,11 +27,13 @@ class Writer:
     def __init__(self, root: Path, seed: int) -> None:
         self.root, self.seed = root, seed
         self.tables: dict[str, dict[str, Row]] = collections.defaultdict(dict)
+        self._mounts: dict[str, str] = {}  # The newest calibration of each channel.
         for index, name in enumerate(CATEGORIES):
             self._add("category", name, name=name, index=index)
 
     def add_sample(self, drive: str, time_us: int) -> str:
-        scene = self._add("scene", drive, name=drive)
+        log = self._add("log", drive, location=drive)
+        scene = self._add("scene", drive, name=drive, log_token=log)
         return self._add("sample", time_us, scene_token=scene, timestamp=time_us)
 
     def add_sensor(
@@ -40,9 +42,8 @@ class Writer:
         modality = "lidar" if channel == LIDAR else "camera"
         sensor = self._add("sensor", channel, channel=channel, modality=modality)
         pose = _pose(ego_from_sensor)
-        self._add(
-            "calibrated_sensor", channel, sensor_token=sensor, camera_intrinsic=intrinsics, **pose
-        )
+        fields = {"sensor_token": sensor, "camera_intrinsic": intrinsics, **pose}
+        self._mounts[channel] = self._add("calibrated_sensor", fields, **fields)
 
     def add_image(
         self, sample: str, channel: str, time_us: int, world_from_ego: Transform, image: Image.Image
@@ -86,6 +87,33 @@ class Writer:
                 **_pose(thing.world_from_thing @ upright_pose((lower + upper) / 2, 0)),
             )
 
+    def add_map(self, drive: str, scene: Scene) -> None:
+        """As the map expansion has it. The road is one slab, with a hole for each on top of it."""
+        nodes: list[Row] = []
+
+        def outlines(*categories: str) -> list[list[int]]:
+            start = len(nodes)
+            for thing in filter(lambda thing: thing.category in categories, scene.things):
+                (west, south, _), (east, north, _) = thing.bounds().tolist()
+                for x, y in (west, south), (east, south), (east, north), (west, north):
+                    nodes.append({"token": len(nodes), "x": x, "y": y})
+            return np.arange(start, len(nodes)).reshape(-1, 4).tolist()
+
+        holes = [{"node_tokens": ring} for ring in outlines("flat.sidewalk", "flat.terrain")]
+        rings = [outlines("flat.driveable_surface")[0], *outlines("flat.sidewalk")]
+        content = {
+            "node": nodes,
+            "polygon": [
+                {"token": index, "exterior_node_tokens": ring, "holes": [] if index else holes}
+                for index, ring in enumerate(rings)
+            ],
+            "drivable_area": [{"polygon_tokens": [0]}],
+            "walkway": [{"polygon_token": index} for index in range(1, len(rings))],
+            "ped_crossing": [],
+            "carpark_area": [],
+        }
+        self._file(f"maps/expansion/{drive}.json").write_text(json.dumps(content))
+
     def finish(self, splits: dict[str, list[str]]) -> None:
         for name, rows in self.tables.items():
             self._file(f"{RELEASE}/{name}.json").write_text(json.dumps(list(rows.values())))
@@ -101,7 +129,7 @@ class Writer:
             key,
             sample_token=sample,
             ego_pose_token=self._add("ego_pose", key, timestamp=time_us, **_pose(world_from_ego)),
-            calibrated_sensor_token=self._token("calibrated_sensor", channel),
+            calibrated_sensor_token=self._mounts[channel],
             timestamp=time_us,
             is_key_frame=True,
             filename=f"samples/{channel}/street__{channel}__{time_us}.{suffix}",

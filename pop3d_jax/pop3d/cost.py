@@ -1,15 +1,13 @@
 """The cost of a recipe's training step, without data or weights."""
 
-import contextlib
 import functools
 import logging
 from pathlib import Path
 
-import jax
 import numpy as np
 
 from data_pipeline.sources.street import sensors
-from pop3d_jax.backbones.backbone import Backbone
+from pop3d_jax.backbones import cache
 from pop3d_jax.pop3d import objective
 from pop3d_jax.pop3d.examples import Example
 from pop3d_jax.pop3d.network import Inputs, Pop3D
@@ -21,12 +19,8 @@ log = logging.getLogger(__name__)
 
 
 def dry_run(recipe: Recipe) -> cost.Cost:
-    """Compiles the step for `recipe.mesh`, on a rig like that of nuScenes.
-
-    Called before anything else has used JAX, it gives a CPU enough virtual devices for the mesh.
-    """
-    with contextlib.suppress(RuntimeError):
-        jax.config.update("jax_num_cpu_devices", (recipe.mesh.data or 1) * recipe.mesh.model)
+    """Compiles the step for `recipe.mesh`, on a rig like that of nuScenes."""
+    cost.provide_devices(recipe.mesh)
     name = recipe.teacher.name
     features = 512 if "clip" in name.lower() else 768  # To know, we would have to download it.
     features = image_teacher(recipe.teacher).features if Path(name).is_dir() else features
@@ -42,17 +36,9 @@ def nominal_example(recipe: Recipe, features: int) -> Example:
     spec, voxels, rows = recipe.model, recipe.occupancy_rows, recipe.targets.language_rows
     cameras = sensors.image_from_ego()
     ego_from_grid = sensors.EGO_FROM_LIDAR if spec.grid.frame == "lidar" else np.eye(4)
-    images = np.zeros((len(cameras), *spec.backbone.image_size, 3), np.uint8)
-    maps: tuple[np.ndarray, ...] = ()
-    if recipe.data.cache_backbone:
-        levels, _ = jax.eval_shape(
-            Backbone(spec.backbone).init_with_output, jax.random.key(0), images
-        )
-        maps = tuple(np.zeros(level.shape, np.float16) for level in levels)
+    images = cache.blank(spec.backbone, len(cameras), cached=recipe.data.cache_backbone)
     return Example(
-        inputs=Inputs(
-            maps or images, spec.rig(cameras @ ego_from_grid), spec.no_matches(len(cameras))
-        ),
+        inputs=Inputs(images, spec.rig(cameras @ ego_from_grid), spec.no_matches(len(cameras))),
         voxels=np.zeros(voxels, np.int32),
         labels=np.zeros(voxels, np.uint8),
         returns=np.zeros((recipe.depth_rows, 3), np.float32),

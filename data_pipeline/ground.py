@@ -1,0 +1,78 @@
+"""Layers of a map, and the grid of ground cells in front of a camera that they are drawn onto.
+
+The grid is that of PON (Roddick and Cipolla 2020). Row 0 is the nearest, and column 0 the leftmost.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol, TypeAlias
+
+import numpy as np
+from jaxtyping import Bool, Float, UInt8
+from PIL import Image, ImageDraw
+
+CELL = 0.25
+SHAPE = 196, 200
+Z, X = 1 + CELL * np.arange(SHAPE[0]), -25 + CELL * np.arange(SHAPE[1])  # The cells' centres.
+
+Cells: TypeAlias = Bool[np.ndarray, "rows cols"]
+Affine: TypeAlias = Float[np.ndarray, "3 3"]
+Polygon: TypeAlias = Sequence[Float[np.ndarray, "_corners 2"]]  # The outline, then any holes.
+
+CELL_FROM_GROUND: Affine = np.array([[1, 0, -X[0]], [0, 1, -Z[0]], [0, 0, CELL]]) / CELL
+
+
+class Layer(Protocol):
+    @property
+    def identity(self) -> str:
+        """Changes with the content."""
+
+    def draw(self, world_from_ground: Affine) -> Cells:
+        """`world_from_ground` leads from a camera's x and z to the world's x and y."""
+
+
+def move(target_from_source: Affine, points: Float[np.ndarray, "*points 2"]) -> np.ndarray:
+    return points @ target_from_source[:2, :2].T + target_from_source[:2, 2]
+
+
+def fill(polygons: Iterable[Polygon], ground_from_polygon: Affine) -> Cells:
+    """As in PON, corners are rounded to cells and the outline counts."""
+    covered = np.zeros(SHAPE, bool)
+    for rings in polygons:
+        canvas = ImageDraw.Draw(image := Image.new("1", SHAPE[::-1]))
+        for index, ring in enumerate(rings):
+            corners = move(CELL_FROM_GROUND @ ground_from_polygon, ring).round()
+            canvas.polygon(corners.ravel().tolist(), fill=index == 0)
+        covered |= np.asarray(image)
+    return covered
+
+
+class Polygons:
+    def __init__(self, identity: str, polygons: Sequence[Polygon]) -> None:
+        self.identity, self._polygons = identity, polygons
+        bounds = [(rings[0].min(axis=0), rings[0].max(axis=0)) for rings in polygons]
+        self._lower, self._upper = np.reshape(bounds, (-1, 2, 2)).swapaxes(0, 1)
+
+    def draw(self, world_from_ground: Affine) -> Cells:
+        corners = move(
+            world_from_ground, np.array([(x, z) for x in X[[0, -1]] for z in Z[[0, -1]]])
+        )
+        lower, upper = corners.min(axis=0) - CELL, corners.max(axis=0) + CELL
+        near = np.flatnonzero(np.all((self._lower < upper) & (self._upper > lower), axis=1))
+        return fill((self._polygons[index] for index in near), np.linalg.inv(world_from_ground))
+
+
+@dataclasses.dataclass(frozen=True)
+class Raster:
+    """An image whose lower left corner is the world's origin. `read` gives eight pixels a byte."""
+
+    identity: str
+    read: Callable[[], UInt8[np.ndarray, "height bytes"]]
+    pixels_per_metre: float
+
+    def draw(self, world_from_ground: Affine) -> Cells:
+        bits, centres = self.read(), np.stack(np.meshgrid(X, Z), axis=-1)
+        pixels = (move(world_from_ground, centres) * self.pixels_per_metre).round().astype(int)
+        row, (byte, bit) = len(bits) - pixels[..., 1], np.divmod(pixels[..., 0], 8)
+        inside = (row >= 0) & (row < len(bits)) & (byte >= 0) & (byte < bits.shape[1])
+        return inside & (bits[row * inside, byte * inside] >> 7 - bit & 1 == 1)

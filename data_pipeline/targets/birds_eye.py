@@ -1,0 +1,183 @@
+"""What covers each ground cell in front of a camera, by the protocol of PON."""
+
+import hashlib
+import io
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from etils import epy
+from jaxtyping import Bool, Float, Int, UInt16
+from PIL import Image
+
+from data_pipeline import classes, geometry, ground, images, records
+from data_pipeline.errors import InputError
+from data_pipeline.frame import Frame
+from data_pipeline.sources.nuscenes import maps
+from data_pipeline.upright import Upright
+
+with epy.lazy_imports():
+    import tensorflow_datasets as tfds
+
+THINGS = (
+    "car",
+    "truck",
+    "bus",
+    "trailer",
+    "construction_vehicle",
+    "pedestrian",
+    "motorcycle",
+    "bicycle",
+    "traffic_cone",
+    "barrier",
+)
+PON_CLASSES = (*maps.LAYERS, *THINGS)
+_IGNORE_BIT = 14
+_RAY_WIDTH = 0.005  # In x / z.
+_FLOOR = np.array([[-1, -1, -1], [1, -1, -1], [1, 1, -1], [-1, 1, -1]]) / 2
+
+
+class Labels(NamedTuple):
+    covered: Bool[np.ndarray, "rows cols classes"]
+    known: ground.Cells
+
+    @classmethod
+    def unpack(cls, bits: Int[np.ndarray, "rows cols"], count: int) -> "Labels":
+        return cls(bits[..., None] >> np.arange(count) & 1 == 1, bits >> _IGNORE_BIT & 1 == 0)
+
+    def pack(self) -> UInt16[np.ndarray, "rows cols"]:
+        bits = self.covered @ (1 << np.arange(self.covered.shape[-1])) | ~self.known << _IGNORE_BIT
+        return bits.astype(np.uint16)
+
+    def mirrored(self) -> "Labels":
+        """The camera's axis runs through column 100, so column 0 has no counterpart."""
+        covered, known = (np.roll(array[:, ::-1], 1, axis=1) for array in self)
+        known[:, 0] = False
+        return Labels(covered, known)
+
+
+def available(frames: Sequence[Frame], ready_made: Path | None) -> list[str]:
+    """The classes that can be labelled in all of `frames`."""
+    if ready_made:
+        return list(PON_CLASSES)
+    by_scene = {name: f.read_map() for name, f in {f.scene: f for f in frames}.items()}
+    found = [n for n in (*maps.LAYERS, maps.PAVED) if all(n in own for own in by_scene.values())]
+    for scene, own in by_scene.items():
+        lost = {name for other in by_scene.values() for name in other} - own.keys()
+        if lost and not set(maps.LAYERS) <= set(found):
+            raise InputError(
+                f"The map of {scene} lacks {', '.join(sorted(lost))}, which other scenes have. "
+                "Unpack the maps again."
+            )
+    return found + list(THINGS if any(frame.read_boxes() for frame in frames) else ())
+
+
+class Labeller:
+    """Draws the labels of `names`, or reads them from a folder of PON's `ready_made` PNGs."""
+
+    def __init__(self, names: Sequence[str], ready_made: Path | None = None) -> None:
+        self.names, self._ready_made = list(names), ready_made
+
+    def __call__(self, view: Upright) -> Labels:
+        if self._ready_made:
+            labels = Labels.unpack(_read_png(self._file(view)), len(PON_CLASSES))
+            return labels._replace(
+                covered=labels.covered[..., [*map(PON_CLASSES.index, self.names)]]
+            )
+        frame, camera_from_ego = view.frame, np.linalg.inv(view.ego_from_camera)
+        floors: dict[str, list[ground.Polygon]] = {name: [] for name in ("others", *THINGS)}
+        for box in frame.read_boxes():
+            corners = geometry.transform(camera_from_ego @ box.ego_from_box, _FLOOR * box.size)
+            floors.get(classes.NAMES[classes.of_box(box)], floors["others"]).append(
+                [corners[:, ::2]]
+            )
+        drawn = {name: ground.fill(own, np.eye(3)) for name, own in floors.items()}
+        if layers := self._layers(frame):
+            world_from_ground = (frame.world_from_ego @ view.ego_from_camera)[[0, 1, 3]][
+                :, [0, 2, 3]
+            ]
+            drawn |= {name: layer.draw(world_from_ground) for name, layer in layers.items()}
+        hidden = occluded(geometry.transform(camera_from_ego, frame.points_in_ego()))
+        covered = np.stack([drawn[name] for name in self.names], axis=-1)
+        return Labels(covered, view.in_view & ~hidden & ~drawn["others"])
+
+    def check(self, view: Upright) -> None:
+        """Refuses a view that lacks a source of labels."""
+        if not self._ready_made:
+            view.frame.require_lidar().require_points()
+        elif not self._file(view).is_file():
+            raise InputError(f"{self._file(view)}, the labels of {view.id}, does not exist.")
+
+    def fingerprint(self, view: Upright) -> str:
+        digest = hashlib.sha256(view.fingerprint(lidar=not self._ready_made).encode())
+        if self._ready_made:
+            digest.update(self._file(view).read_bytes())
+            return digest.hexdigest()[:24]
+        boxes, layers = view.frame.read_boxes(), self._layers(view.frame)
+        digest.update(repr([box.category for box in boxes]).encode())
+        digest.update(repr([layer.identity for layer in layers.values()]).encode())
+        arrays = [array for box in boxes for array in (box.ego_from_box, box.size)]
+        for array in (*arrays, view.frame.world_from_ego if layers else 0):
+            digest.update((np.round(np.asarray(array), 3) + 0.0).tobytes())
+        return digest.hexdigest()[:24]
+
+    def _layers(self, frame: Frame) -> dict[str, ground.Layer]:
+        return {name: frame.read_map()[name] for name in self.names if name not in THINGS}
+
+    def _file(self, view: Upright) -> Path:
+        if not (self._ready_made and (token := view.frame.read_tokens().get(view.camera.name))):
+            raise InputError("PON's label files are named by tokens, which need nuScenes' tables.")
+        return self._ready_made / f"{token}.png"
+
+
+def occluded(points: Float[np.ndarray, "points 3"]) -> ground.Cells:
+    """The cells beyond the farthest return on their ray. `points` are in the camera's frame."""
+    x, _, z = points[points[:, 2] > 0].T
+    of_cell = np.round(ground.X / ground.Z[:, None] / _RAY_WIDTH).astype(int)
+    of_point, first = np.round(x / z / _RAY_WIDTH), of_cell.min()
+    within = (of_point >= first) & (of_point <= of_cell.max())
+    reach = np.zeros(of_cell.max() - first + 1)
+    np.maximum.at(reach, of_point[within].astype(int) - first, z[within])
+    return reach[of_cell - first] < ground.Z[:, None]
+
+
+class ViewBuilder(records.Builder[Upright]):
+    """Stores each image upright and at the network's size, with its labels."""
+
+    name = "views"
+
+    def __init__(self, labeller: Labeller, size: images.Size, method: images.Resampling) -> None:
+        self._labeller, self._resizing = labeller, (size, method)
+        self.settings = {"classes": labeller.names, "image_size": size, "resampling": method}
+        self.features = tfds.features.FeaturesDict(
+            {
+                "image": tfds.features.Tensor(shape=(), dtype=np.str_),
+                "intrinsics": records.tensor(np.float64, 4),
+                "labels": tfds.features.Tensor(
+                    shape=ground.SHAPE, dtype=np.uint16, encoding="zlib"
+                ),
+            }
+        )
+
+    def key(self, item: Upright) -> str:
+        return self._labeller.fingerprint(item)
+
+    def examples(self, items: Sequence[Upright]) -> Iterator[records.Example]:
+        for view in items:
+            (pixels,) = images.resize_images(view.read_images(), *self._resizing)
+            yield {
+                "image": images.encode_image(Image.fromarray(pixels.round().astype(np.uint8))),
+                "intrinsics": view.intrinsics,
+                "labels": self._labeller(view).pack(),
+            }
+
+
+def _read_png(path: Path) -> Int[np.ndarray, "rows cols"]:
+    try:
+        image = Image.open(io.BytesIO(path.read_bytes()), formats=["PNG"])
+        if image.size != ground.SHAPE[::-1] or not image.mode.startswith("I"):
+            raise ValueError(f"it is {image.width}×{image.height} in mode {image.mode}")
+        return np.asarray(image).astype(np.int64)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise InputError(f"{path} must be a 16-bit grey PNG of 200×196: {error}.") from error

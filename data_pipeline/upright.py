@@ -1,0 +1,83 @@
+"""A camera's image as it would be without pitch and roll, so that each column is a ground ray."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Iterable
+
+import numpy as np
+from jaxtyping import Float, Int
+from PIL import Image
+
+from data_pipeline import ground
+from data_pipeline.errors import InputError
+from data_pipeline.frame import GREY, Camera, Frame
+from data_pipeline.geometry import Transform
+
+MAX_PITCH_DEGREES = 45
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Upright:
+    """The optical axis keeps its pixel, so the principal point moves onto the horizon."""
+
+    frame: Frame
+    camera: Camera
+
+    def __post_init__(self) -> None:
+        if abs(pitch := np.degrees(self._pitch)) > MAX_PITCH_DEGREES:
+            raise InputError(
+                f"The camera {self.id} looks {abs(pitch):.0f}° {'down' if pitch > 0 else 'up'}, "
+                f"and the limit is {MAX_PITCH_DEGREES}°. Check its ego_from_camera, or leave it out."
+            )
+
+    @property
+    def id(self) -> str:
+        return f"{self.frame.id}/{self.camera.name}"
+
+    @functools.cached_property
+    def ego_from_camera(self) -> Transform:
+        pose, down = self.camera.ego_from_camera.copy(), np.array([0, 0, -1])
+        ahead = pose[:3, 2] * [1, 1, 0] / np.cos(self._pitch)
+        pose[:3, :3] = np.column_stack([np.cross(down, ahead), down, ahead])
+        return pose
+
+    @functools.cached_property
+    def intrinsics(self) -> Float[np.ndarray, "4"]:
+        """fx, fy, cx and cy, for an image that spans 0 to 1."""
+        (fx, _, cx), (_, fy, cy), _ = self.camera.intrinsics
+        return np.array([fx, fy, cx, cy - fy * np.tan(self._pitch)]) / self._pixels
+
+    @property
+    def in_view(self) -> ground.Cells:
+        """The cells whose column is in the image."""
+        u = self.intrinsics[0] * ground.X / ground.Z[:, None] + self.intrinsics[2]
+        return (u >= 0) & (u < 1)
+
+    def read_images(self) -> list[Image.Image]:
+        """The one image."""
+        fx, fy, cx, cy = self.intrinsics * self._pixels
+        ray_from_pixel = np.linalg.inv([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
+        old_from_new = (self.camera.pixel_from_ego @ self.ego_from_camera)[:, :3] @ ray_from_pixel
+        image, numbers = (
+            self.camera.read(),
+            (old_from_new / old_from_new[2, 2]).ravel()[:8].tolist(),
+        )
+        how = Image.Transform.PERSPECTIVE, numbers, Image.Resampling.BILINEAR
+        return [image.transform(image.size, *how, fillcolor=GREY)]
+
+    def fingerprint(self, *, lidar: bool = False) -> str:
+        alone = dataclasses.replace(self.frame, cameras=(self.camera,)).fingerprint(lidar=lidar)
+        return hashlib.sha256(f"upright {alone}".encode()).hexdigest()[:24]
+
+    @property
+    def _pixels(self) -> Int[np.ndarray, "4"]:
+        return np.tile(self.camera.size[::-1], 2)
+
+    @property
+    def _pitch(self) -> float:
+        return -np.arcsin(np.clip(self.camera.ego_from_camera[2, 2], -1, 1))
+
+
+def views(frames: Iterable[Frame]) -> list[Upright]:
+    return [Upright(frame, camera) for frame in frames for camera in frame.cameras]

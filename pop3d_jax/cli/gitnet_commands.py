@@ -1,0 +1,33 @@
+"""The commands that a GitNet model does in its own way."""
+
+from argparse import Namespace
+
+from tqdm import tqdm
+
+from data_pipeline import damage, files
+from pop3d_jax import gitnet, hosts
+
+
+def evaluate(options: Namespace) -> None:
+    model = gitnet.load(options.model)
+    dataset = gitnet.open_dataset(options.data, need_lidar=not options.labels)
+    if options.split:
+        split = dataset.split(options.split)
+    else:  # The model's own, since PON trains on scenes of the official validation split.
+        own = model.description.recipe.data
+        split = dataset.validation_split(own.val_split, own.train_split)
+    scores = gitnet.evaluate(model, split, labels=options.labels)
+    if hosts.is_first():
+        print(scores)
+        scores.save(options.out)
+
+
+def predict(options: Namespace) -> None:
+    model = gitnet.load(options.model)
+    split = gitnet.open_dataset(options.data, need_lidar=False).split(options.split)
+    split = damage.screen(split, lidar=False)
+    for frame in tqdm(split, desc="predicting", unit="frame"):
+        prediction, name = model.predict(frame), files.safe_name(frame.id)
+        prediction.save(options.out / f"{name}.npz", merge=options.merge)
+        prediction.save_picture(options.out / f"{name}.png", merge=options.merge)
+    print(f"Wrote maps and pictures to {options.out}: {split.summary()}.")

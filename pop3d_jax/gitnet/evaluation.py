@@ -1,0 +1,69 @@
+"""PON's scores: the IoU of each class, pooled over all known cells of a split."""
+
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Int
+from tqdm import tqdm
+
+from data_pipeline import damage, files, upright
+from data_pipeline.dataset import Split
+from data_pipeline.errors import InputError
+from data_pipeline.frame import Frame
+from data_pipeline.targets import birds_eye
+from pop3d_jax import hosts, sharding
+from pop3d_jax.gitnet import fixed_maps
+from pop3d_jax.gitnet.model import Model
+from pop3d_jax.metrics import overlap
+from pop3d_jax.metrics.scores import Scores, percent
+
+
+def labeller(classes: list[str], split: Split, labels: str | Path | None) -> birds_eye.Labeller:
+    """For those of `classes` that `split` can label."""
+    ready_made = files.path(labels) if labels else None
+    available = birds_eye.available(split, ready_made)
+    if not (shared := [name for name in classes if name in available]):
+        raise InputError(f"The split '{split.name}' has no map or box of the model's classes.")
+    found = birds_eye.Labeller(shared, ready_made)
+    for view in upright.views(split):
+        found.check(view)
+    return found
+
+
+def evaluate(model: Model, split: Split, *, labels: str | Path | None = None) -> Scores:
+    """On all devices and hosts. `labels` is a folder of PON's PNGs, to take instead of drawing."""
+    split = damage.screen(split, lidar=not labels, share=hosts.share)
+    return score(model, split, labeller(model.classes, split, labels))
+
+
+def score(model: Model, split: Split, label: birds_eye.Labeller) -> Scores:
+    columns = [model.classes.index(name) for name in label.names]
+    maps = np.asarray(model.params["fixed_maps"])[..., columns]
+    fixed, usual = dict(zip(model.description.cameras, maps, strict=True)), maps.mean(axis=0)
+
+    def count(replica: Model, frame: Frame) -> Int[np.ndarray, "2 classes 2 levels"]:
+        """How many free and covered cells got each level: from the model, and the fixed map."""
+        prediction, counts = replica.predict(frame), np.zeros(shape, np.int64)
+        for view, own in zip(prediction.views, prediction.probabilities, strict=True):
+            covered, known = label(view)
+            rows = (2 * np.arange(len(columns)) + covered[known]) * fixed_maps.LEVELS
+            answers = own[..., columns] > 0.5, fixed.get(view.camera.name, usual)
+            for total, levels in zip(counts, answers, strict=True):
+                places = (rows + levels[known].astype(int)).ravel()
+                total += np.bincount(places, minlength=total.size).reshape(total.shape)
+        return counts
+
+    shape, frames = (2, len(columns), 2, fixed_maps.LEVELS), hosts.own_part().of(split)
+    replicas = [Model(model.description, own) for own in sharding.on_each_device(model.params)]
+    results = sharding.share_out(count, replicas, frames)
+    bar = tqdm(results, "evaluating", len(frames), leave=False, disable=not hosts.is_first())
+    ours, baseline = np.sum(hosts.gather(sum(bar, np.zeros(shape, np.int64)).tolist()), axis=0)
+
+    ious = [overlap.iou(own[:, :2])[1] for own in ours], fixed_maps.best_iou(baseline)
+    iou, fixed_iou = (percent(dict(zip(label.names, each, strict=True))) for each in ious)
+    metrics = {}
+    for prefix, column in (("", iou), ("fixed_", fixed_iou)):
+        metrics |= {f"{prefix}miou": float(np.mean([*column.values()]))} if column else {}
+        metrics |= {f"{prefix}{name}_iou": value for name, value in column.items()}
+    per_class = {"iou": iou, "fixed_iou": fixed_iou}
+    return Scores(metrics, "pon", split.name, len(split), len(split.left_out), [*iou], per_class)

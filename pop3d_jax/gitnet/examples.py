@@ -1,0 +1,40 @@
+"""From a prepared view to the arrays of one training image."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from data_pipeline import records
+from data_pipeline.images import decode_image
+from data_pipeline.targets.birds_eye import Labels
+from pop3d_jax.backbones import cache
+from pop3d_jax.gitnet.network import Inputs, ModelSpec
+from pop3d_jax.gitnet.recipe import Recipe
+
+
+class Example(NamedTuple):
+    """Its arrays lack the axis of images, which the loader adds."""
+
+    inputs: Inputs
+    labels: Labels
+
+
+def make_example(
+    recipe: Recipe, classes: int, stored: records.Example, rng: np.random.Generator
+) -> Example:
+    """`stored` may also hold a cached backbone's maps."""
+    maps = tuple(level[0] for level in cache.cached_maps(stored))
+    intrinsics = recipe.model.onto_padded(stored["intrinsics"].astype(np.float32))
+    inputs = Inputs(maps or np.asarray(decode_image(stored["image"])), intrinsics)
+    example = Example(inputs, Labels.unpack(stored["labels"], classes))
+    return mirrored(recipe.model, example) if recipe.flip and rng.random() < 0.5 else example
+
+
+def mirrored(spec: ModelSpec, example: Example) -> Example:
+    """Left becomes right. A map's padding turns with it, and an image gets its own afterwards."""
+    (own, (fx, fy, cx, cy)), labels = example
+    if isinstance(own, tuple):
+        own, right = tuple(level[:, ::-1] for level in own), 1.0
+    else:
+        own, right = np.asarray(own)[:, ::-1], spec.onto_padded(np.ones(4))[2]
+    return Example(Inputs(own, np.array([fx, fy, right - cx, cy], np.float32)), labels.mirrored())

@@ -1,0 +1,153 @@
+"""A GitNet run: what it prepares, how it starts, and how it is validated."""
+
+import functools
+import logging
+from pathlib import Path
+
+import jax
+
+from data_pipeline import damage, files, upright
+from data_pipeline.dataset import Part
+from data_pipeline.errors import InputError
+from data_pipeline.records import Builder, Records
+from data_pipeline.sources import open_dataset
+from data_pipeline.sources.nuscenes import maps
+from data_pipeline.targets import birds_eye
+from data_pipeline.upright import Upright
+from pop3d_jax import hosts
+from pop3d_jax.backbones import backbone, cache, fpn
+from pop3d_jax.backbones.pretrained import Params, checksum
+from pop3d_jax.gitnet import evaluation, examples, fixed_maps, objective
+from pop3d_jax.gitnet.model import Description, Model
+from pop3d_jax.gitnet.network import GitNet
+from pop3d_jax.gitnet.recipe import Recipe
+from pop3d_jax.metrics.scores import Scores
+from pop3d_jax.training import run as shared
+from pop3d_jax.training import trainer
+from pop3d_jax.training.description import check_fit
+from pop3d_jax.training.monitor import Report
+
+log = logging.getLogger(__name__)
+
+
+def prepare(
+    recipe: Recipe, data: str | Path, workdir: str | Path, part: Part | None = None
+) -> None:
+    """Draws the labels, and runs any cached backbone, for the images that still need it."""
+    Run(recipe, data, workdir).prepare(part)
+
+
+def train(
+    recipe: Recipe,
+    data: str | Path,
+    workdir: str | Path,
+    *,
+    init_from: str | Path | None = None,
+    profile: bool = False,
+) -> Model:
+    """Prepares what is missing, resumes what exists, and writes `scores.json` into `workdir`.
+
+    `init_from` is an exported model or another run, whose weights replace the random ones.
+    """
+    shared.check_mesh(recipe)
+    run = Run(recipe, data, workdir, init_from)
+    params = run.train(profile=profile)
+    return Model(run.description, params)
+
+
+class Run(shared.Run[Upright]):
+    def __init__(
+        self,
+        recipe: Recipe,
+        data: str | Path,
+        workdir: str | Path,
+        init_from: str | Path | None = None,
+    ) -> None:
+        super().__init__(recipe, workdir, recipe.data.prepared)
+        self.recipe, labels = recipe, recipe.data.labels
+        self.uses_kernel = bool(recipe.model.backbone.deformable_stages)
+        splits = open_dataset(data, need_lidar=not labels).training_splits(
+            recipe.data.train_split, recipe.data.val_split
+        )
+        frames, self.validation = (
+            damage.screen(split, lidar=not labels, share=hosts.share) for split in splits
+        )
+        log.info("Training: %s. Validation: %s.", frames.summary(), self.validation.summary())
+        self.training = upright.views(frames)
+        self.start = Model.load(init_from) if init_from else None
+
+        classes = birds_eye.available(frames, files.path(labels) if labels else None)
+        if self.start:
+            if lacking := [name for name in self.start.classes if name not in classes]:
+                raise InputError(f"{init_from} predicts {lacking[0]}, which {data} cannot label.")
+            classes = self.start.classes
+        elif set(maps.LAYERS) <= set(classes):
+            classes = [name for name in classes if name != maps.PAVED]
+        if not classes:
+            raise InputError(f"GitNet learns from maps and boxes, and {data} has neither.")
+        log.info("Classes: %s.", ", ".join(classes))
+        self.labeller = evaluation.labeller(classes, frames, labels)
+        self._validation_labeller = evaluation.labeller(classes, self.validation, labels)
+        self.network = GitNet(recipe.model, len(classes))
+        if self.start:
+            own, wanted = self.start, jax.eval_shape(self.network.random_params, jax.random.key(0))
+            same_heads = own.network.spec.rays.heads == recipe.model.rays.heads
+            fixed = {"fixed_maps": own.params["fixed_maps"]}
+            check_fit(init_from, own, wanted | fixed, recipe.model, same_heads)
+
+    @functools.cached_property
+    def description(self) -> Description:
+        start = f"{checksum(self.start.params):08x}" if self.start else "scratch"
+        summary = f"{len(self.training)} images, {self.fingerprint}"
+        cameras = fixed_maps.cameras(self.training)
+        return Description(self.recipe, self.labeller.names, cameras, summary, start)
+
+    @functools.cached_property
+    def backbone(self) -> Params:
+        start = self.start
+        return (
+            start.params["backbone"] if start else backbone.load_weights(self.network.spec.backbone)
+        )
+
+    @functools.cached_property
+    def builders(self) -> list[Builder[Upright]]:
+        spec, params = self.recipe.model.backbone, self.backbone
+        views = birds_eye.ViewBuilder(self.labeller, spec.image_size, spec.resampling)
+        return (
+            [views, cache.BackboneCache(spec, params)]
+            if self.recipe.data.cache_backbone
+            else [views]
+        )
+
+    def task(self) -> trainer.Task:
+        stored = self.prepared()
+        make = functools.partial(examples.make_example, self.recipe, self.network.classes)
+        return trainer.Task(
+            params=self._first_params(stored[0]),
+            trains=self.network.trains,
+            loss=functools.partial(objective.loss, self.network),
+            validate=self._validate,
+            **self.batching(stored, make, self.recipe.group_size),
+        )
+
+    def scores(self, params: Params) -> Scores:
+        model = Model(self.description, params)
+        return evaluation.score(model, self.validation, self._validation_labeller)
+
+    def _first_params(self, stored: Records) -> Params:
+        fixed = {"fixed_maps": fixed_maps.count(self.training, stored, self.network.classes)}
+        if self.start:
+            return jax.device_get(self.start.params) | fixed
+        spec = self.recipe.model.backbone
+        fresh = jax.jit(lambda key: self.network.random_params(key) | {"backbone": None})
+        params = fresh(jax.random.key(self.recipe.seed)) | {"backbone": self.backbone}
+        if spec.is_resnet:
+            params["pyramid"] = fpn.load_weights(params["pyramid"], spec.weights)
+        return params | fixed
+
+    def _validate(self, params: Params) -> Report:
+        model, data = Model(self.description, params), self.recipe.data
+        frames = self.validation.spread(data.validation_frames)
+        scores = evaluation.score(model, frames, self._validation_labeller)
+        shown = {name: value for name, value in scores.metrics.items() if "fixed" not in name}
+        return Report(shown, {"maps": model.predict(frames[0]).draw(merge=True)})

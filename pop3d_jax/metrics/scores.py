@@ -1,0 +1,59 @@
+"""The result of an evaluation, as a table and as JSON."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from data_pipeline import files
+
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Scores:
+    """All scores are in percent. docs/formats.md explains the fields."""
+
+    metrics: dict[str, float]
+    protocol: str
+    split: str
+    frames: int
+    frames_left_out: int
+    classes: list[str]
+    per_class: dict[str, dict[str, float]]
+
+    def save(self, path: str | Path) -> None:
+        files.write_json(
+            files.path(path), {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        )
+
+    def __str__(self) -> str:
+        lost = f", {self.frames_left_out} more left out" if self.frames_left_out else ""
+        heading = f"Protocol '{self.protocol}' on '{self.split}': {self.frames} frames{lost}"
+        return "\n\n".join([f"{heading}{self._more_counts()}.", *filter(None, self._tables())])
+
+    def _more_counts(self) -> str:
+        return ""
+
+    def _tables(self) -> list[str]:
+        below = {f"{name}_iou" for name in self.classes}
+        rest = [name for name in self.metrics if name.removeprefix("fixed_") not in below]
+        return [
+            table("metric", rest, {"%": self.metrics}),
+            table("class", self.classes, self.per_class),
+        ]
+
+
+def percent(shares: Mapping[str, float]) -> dict[str, float]:
+    """Without those that are not defined."""
+    return {name: 100 * float(share) for name, share in shares.items() if not np.isnan(share)}
+
+
+def table(corner: str, rows: Sequence[str], columns: Mapping[str, Mapping[str, float]]) -> str:
+    if not rows:
+        return ""
+    lines = [[corner, *columns]]
+    lines += [[r, *(f"{c[r]:.1f}" if r in c else "-" for c in columns.values())] for r in rows]
+    width = max(len(line[0]) for line in lines)
+    return "\n".join(f"{a:{width}}" + "".join(f"{cell:>11}" for cell in b) for a, *b in lines)

@@ -1,0 +1,121 @@
+"""The JSON file that says what a run folder or an exported model is, and the weights beside it."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import jax
+from flax import traverse_util
+
+from data_pipeline import files
+from data_pipeline.errors import InputError
+from pop3d_jax import presets
+from pop3d_jax.backbones.pretrained import Params
+from pop3d_jax.training import checkpoints
+
+FORMAT_VERSION = 1
+RUN_FILE, MODEL_FILE, PROGRAM_FILE = "run.json", "model.json", "model.stablehlo"
+
+_FREE_IN_ANY_RECIPE = (
+    "steps",
+    "log_every",
+    "validate_every",
+    "checkpoint_every",
+    "mesh.",
+    "data.prepared",
+    "data.train_split",
+    "data.val_split",
+    "data.validation_frames",
+    "model.rematerialise",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Described:
+    """A method adds its recipe, and whatever else its network and its run depend on."""
+
+    method: ClassVar[str]
+    free: ClassVar[tuple[str, ...]] = ()  # More keys that may change when a run resumes.
+
+    recipe: Any
+
+    @classmethod
+    def of(cls, folder: Path) -> Self:
+        return cls.read(_file_in(folder))
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        content = files.read_versioned_json(path, FORMAT_VERSION)
+        if (found := content.get("method")) != cls.method:
+            raise InputError(f"{path.parent} holds a {found} model, and this needs {cls.method}.")
+        return presets.parse(cls, content.get("description", {}))
+
+    def write(self, path: Path) -> None:
+        header = {"format_version": FORMAT_VERSION, "method": self.method}
+        files.write_json(path, header | {"description": dataclasses.asdict(self)})
+
+    def check_resumes(self, run: Path) -> None:
+        """Refuses a folder with checkpoints of a different run."""
+        if not (steps := checkpoints.steps(run)):
+            return
+        free = tuple(f"recipe.{key}" for key in (*_FREE_IN_ANY_RECIPE, *self.free))
+        conflicts = differences(self.read(run / RUN_FILE), self, free)
+        if steps[0] > self.recipe.steps:
+            conflicts.append(f"it is at step {steps[0]}, past steps={self.recipe.steps}")
+        if conflicts:
+            raise InputError(
+                f"{run} holds another run: {'; '.join(conflicts)}. "
+                "Restore those settings, or use a new folder."
+            )
+
+    def export(self, folder: Path, params: Params, program: bytes | None) -> None:
+        if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+            raise InputError(f"{folder} already exists. Remove it, or export to a new folder.")
+        with files.atomically(folder) as scratch:
+            self.write(scratch / MODEL_FILE)
+            checkpoints.write(scratch, {"params": jax.device_get(params)})
+            if program:
+                (scratch / PROGRAM_FILE).write_bytes(program)
+
+
+def method_of(folder: Path) -> str:
+    return str(files.read_versioned_json(_file_in(folder), FORMAT_VERSION).get("method"))
+
+
+def read_params(folder: Path, like: Params) -> Params:
+    """Those of an exported model, or of the newest checkpoint of a run."""
+    if _file_in(folder).name == RUN_FILE:
+        return checkpoints.read_newest(folder, {"params": like})[1]["params"]
+    return checkpoints.read(folder, {"params": like})["params"]
+
+
+def check_fit(folder: object, model: Any, wanted: Params, spec: Any, same_heads: bool) -> None:
+    """Refuses to start a network of `spec`, whose parameters are like `wanted`, from `model`."""
+    shapes = [jax.tree.map(lambda array: array.shape, tree) for tree in (model.params, wanted)]
+    if shapes[0] != shapes[1] or not same_heads:  # No shape need show the number of heads.
+        changes = "; ".join(differences(model.description.recipe.model, spec))
+        raise InputError(
+            f"The weights of {folder} do not fit this preset. Under `model`, {changes}. Use the "
+            "preset that it was trained with."
+        )
+
+
+def differences(before: Any, now: Any, free: tuple[str, ...] = ()) -> list[str]:
+    """Where two dataclasses differ, outside the dotted keys that start with any of `free`."""
+    old, new = (
+        traverse_util.flatten_dict(json.loads(json.dumps(dataclasses.asdict(each))), sep=".")
+        for each in (before, now)
+    )
+    return [
+        f"{key.removeprefix('recipe.')} was {old.get(key)} and is now {new.get(key)}"
+        for key in sorted(old | new)
+        if old.get(key) != new.get(key) and not key.startswith(free)
+    ]
+
+
+def _file_in(folder: Path) -> Path:
+    for name in (RUN_FILE, MODEL_FILE):
+        if (folder / name).is_file():
+            return folder / name
+    raise InputError(f"{folder} is neither an exported model nor a run folder.")

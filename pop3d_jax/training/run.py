@@ -1,0 +1,145 @@
+"""What every method's run does: prepare what is missing, claim the folder, train and score."""
+
+import abc
+import contextlib
+import functools
+import hashlib
+import logging
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+import jax
+import numpy as np
+
+from data_pipeline import files, loader
+from data_pipeline.dataset import Part
+from data_pipeline.records import Builder, Example, Records
+from pop3d_jax import hosts, sharding
+from pop3d_jax.backbones.pretrained import Params
+from pop3d_jax.metrics.scores import Scores
+from pop3d_jax.ops.deformable_attention import choice
+from pop3d_jax.training import lock, trainer
+from pop3d_jax.training.description import RUN_FILE, Described
+
+log = logging.getLogger(__name__)
+
+
+class Named(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+Item = TypeVar("Item", bound=Named)
+
+
+class Run(abc.ABC, Generic[Item]):
+    """A recipe applied to a dataset. Each costly part is built when first needed."""
+
+    uses_kernel = False  # That of deformable attention.
+    training: Sequence[Item]
+
+    def __init__(self, spec: trainer.TrainingSpec, workdir: str | Path, prepared: str) -> None:
+        self._spec, self.workdir = spec, files.path(workdir)
+        self.prepared_folder = files.path(prepared or self.workdir / "prepared")
+
+    @property
+    @abc.abstractmethod
+    def builders(self) -> Sequence[Builder[Item]]:
+        """An item's stored example is the union of what these make of it."""
+
+    @property
+    @abc.abstractmethod
+    def description(self) -> Described: ...
+
+    @abc.abstractmethod
+    def task(self) -> trainer.Task: ...
+
+    @abc.abstractmethod
+    def scores(self, params: Params) -> Scores:
+        """On the whole validation split."""
+
+    def prepare(self, part: Part | None = None) -> None:
+        """Each host takes a part of the items. So does each job of an array, which names it."""
+        if part:
+            own = self.training[part.number :: part.total]
+            for builder in self.builders:
+                self._build(builder, builder.keys(own), own)
+        count = len(own) if part else len(self.prepared()[0])
+        log.info("%d %s are ready in %s.", count, self.builders[0].name, self.prepared_folder)
+
+    def train(self, *, profile: bool = False) -> Params:
+        with contextlib.ExitStack() as stack:
+            if hosts.is_first():
+                stack.enter_context(lock.exclusive(self.workdir))
+            # All hosts must compile one program. This holds them until the first has the folder.
+            if len(set(hosts.gather(self.uses_kernel and choice.fused_platform()))) > 1:
+                log.warning("Some hosts lack the fused attention kernel, so none uses it.")
+                stack.enter_context(choice.portable_only())
+            self.claim_folder()
+            params = trainer.train(self.task(), self._spec, self.workdir, profile=profile)
+            scores = self.scores(params)
+            if hosts.is_first():
+                scores.save(self.workdir / "scores.json")
+        log.info("%s", scores)
+        return params
+
+    def claim_folder(self) -> None:
+        """Records what is trained here, unless that would continue a different run."""
+        self.description.check_resumes(self.workdir)
+        if hosts.is_first():
+            self.description.write(self.workdir / RUN_FILE)
+
+    @functools.cached_property
+    def keys(self) -> list[list[str]]:
+        """Each builder's key for each training item. A host reads only its own items' files."""
+        return [hosts.share(builder.keys, self.training) for builder in self.builders]
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256("".join(map("".join, self.keys)).encode()).hexdigest()[:12]
+
+    def prepared(self) -> list[Records]:
+        """Builds this host's share of what is missing, and waits for the other hosts' shares."""
+        number, total = hosts.own_part()
+        both = list(zip(self.builders, self.keys, strict=True))
+        for builder, keys in both:
+            self._build(builder, keys[number::total], self.training[number::total])
+        return [builder.open(self.prepared_folder, keys, wait=total > 1) for builder, keys in both]
+
+    def batching(
+        self,
+        stored: Sequence[Records],
+        make: Callable[[Example, np.random.Generator], Any],
+        group: int | None = None,
+    ) -> dict[str, Any]:
+        """The `batches` and `names` of a task. With `group`, an example stacks that many items."""
+        count, size = len(self.training), group or 1
+        order = {"batch_size": self._spec.batch_size * size, "seed": self._spec.seed}
+
+        def example(index: int, rng: np.random.Generator) -> Any:
+            return make(functools.reduce(operator.or_, (each[index] for each in stored)), rng)
+
+        def grouped(array: np.ndarray) -> np.ndarray:
+            return array.reshape(-1, size, *array.shape[1:]) if group else array
+
+        def batches(first: int, rows: Sequence[int]) -> Iterator[Any]:
+            items = [row * size + member for row in rows for member in range(size)]
+            flat: Any = loader.batches(count, example, first_step=first, rows=items, **order)
+            with contextlib.closing(flat):
+                yield from (jax.tree.map(grouped, batch) for batch in flat)
+
+        def names(step: int) -> list[str]:
+            return [self.training[index].id for index in loader.indices(count, step, **order)]
+
+        return {"batches": batches, "names": names}
+
+    def _build(self, builder: Builder[Item], keys: Sequence[str], items: Sequence[Item]) -> None:
+        by_key = dict(zip(keys, items, strict=True))
+        builder.build(self.prepared_folder, by_key, len(self.training))
+
+
+def check_mesh(spec: trainer.TrainingSpec) -> None:
+    """Refuses a wrong one before any data is read."""
+    sharding.training_mesh(spec.mesh, spec.batch_size)
