@@ -28,7 +28,7 @@ class Upright:
         if abs(pitch := np.degrees(self._pitch)) > MAX_PITCH_DEGREES:
             raise InputError(
                 f"The camera {self.id} looks {abs(pitch):.0f}° {'down' if pitch > 0 else 'up'}, "
-                f"and the limit is {MAX_PITCH_DEGREES}°. Check its ego_from_camera, or leave it out."
+                f"and the limit is {MAX_PITCH_DEGREES}°. Check its pose, or leave it out."
             )
 
     @property

@@ -132,3 +132,21 @@ class ColourTeacher:
 
 def succeeds(*words):
     assert cli.main([str(word) for word in words]) == 0
+
+
+def gitnet_overrides(teacher_folder):
+    """Shrinks the `gitnet_cpu` preset."""
+    return {
+        "steps": 4,
+        "batch_size": 2,
+        "group_size": 2,
+        "checkpoint_every": 2,
+        "optimiser.warmup_steps": 1,
+        "model.backbone.name": "resnet18",
+        "model.backbone.weights": str(teacher_folder / "resnet.safetensors"),
+        "model.backbone.image_size": (32, 64),
+        "model.pyramid_width": 8,
+        "model.rays.width": 8,
+        "model.rays.hidden": 8,
+        "model.head_width": 4,
+    }

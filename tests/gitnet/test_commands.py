@@ -1,0 +1,149 @@
+"""GitNet through the commands, on a tiny simulated street."""
+
+import dataclasses
+import json
+
+import jax
+import numpy as np
+import pytest
+import sklearn.metrics
+from PIL import Image
+
+from data_pipeline import geometry, ground, upright
+from data_pipeline.errors import InputError
+from data_pipeline.targets.birds_eye import PON_CLASSES, Labeller
+from pop3d_jax import cli, gitnet, pop3d
+from tests import rigs, tiny
+from tests.tiny import succeeds
+
+
+@pytest.fixture(scope="module")
+def options(street_folder, teacher_folder, tmp_path_factory):
+    changes = tiny.gitnet_overrides(teacher_folder)
+    changes |= {"data.prepared": tmp_path_factory.mktemp("prepared")}
+    flags = [f"--config.{key}={value}" for key, value in changes.items()]
+    return ["--config", "gitnet_cpu", "--data", street_folder, *flags]
+
+
+@pytest.fixture(scope="module")
+def run(options, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    succeeds("prepare", *options, "--workdir", folder, "--part", "1/2")
+    succeeds("train", *options, "--workdir", folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def model(run):
+    """With an output layer that is not nearly zero, so that it answers yes in places."""
+    trained = gitnet.load(run)
+    params = jax.device_get(trained.params)
+    kernel = params["head"]["out"]["kernel"]
+    params["head"]["out"]["kernel"] = 2 * np.random.default_rng(0).standard_normal(
+        kernel.shape, "f4"
+    )
+    return gitnet.Model(trained.description, params)
+
+
+def test_an_export_scores_as_training_did(run, street_folder, tmp_path):
+    succeeds("export", run, "--out", tmp_path / "model")
+    succeeds("evaluate", tmp_path / "model", "--data", street_folder, "--out", tmp_path / "s.json")
+    scores = json.loads((tmp_path / "s.json").read_text())
+    assert scores == json.loads((run / "scores.json").read_text())
+    assert (scores["protocol"], scores["split"], scores["frames"]) == ("pon", "val", 2)
+    assert {"miou", "car_iou", "fixed_car_iou"} <= set(scores["metrics"])
+    assert "carpark" not in scores["classes"]
+
+
+def test_scores_and_baselines_agree_with_scikit_learn(model, street_folder):
+    train, val = gitnet.open_dataset(street_folder).training_splits()
+    label, metrics = Labeller(["walkway"]), gitnet.evaluate(model, val).metrics
+    before, now = (
+        [
+            np.reshape(x, (-1, 6, *ground.SHAPE))
+            for x in zip(*map(label, upright.views(s)), strict=True)
+        ]
+        for s in (train, val)
+    )
+    frequency = (before[0] & before[1]).sum(axis=0) / np.maximum(before[1].sum(axis=0), 1)
+    ours = np.array(
+        [model.predict(f).probabilities[..., PON_CLASSES.index("walkway")] for f in val]
+    )
+
+    def iou(answers):
+        answers = np.broadcast_to(answers, now[0].shape)
+        return 100 * sklearn.metrics.jaccard_score(now[0][now[1]], answers[now[1]])
+
+    assert metrics["walkway_iou"] == pytest.approx(iou(ours > 0.5)) and iou(ours > 0.5) > 0
+    best = max(iou(frequency >= level) for level in np.unique(frequency))
+    assert metrics["fixed_walkway_iou"] == pytest.approx(best)
+
+
+def test_predict_takes_any_calibrated_images(run, frame, tmp_path):
+    line = {key: value for key, value in rigs.line_of(frame).items() if key != "lidar"}
+    data = rigs.write(tmp_path / "data", line, rigs.with_camera(line | {"id": "../one"}))
+    succeeds("predict", run, "--data", data, "--merge", "--out", tmp_path / "out")
+    whole, one = (np.load(tmp_path / f"out/{name}.npz") for name in (frame.id, "%2E.%2Fone"))
+    assert whole["probabilities"].shape == (6, *ground.SHAPE, 14)
+    front = whole["cameras"].tolist().index("CAM_FRONT")
+    assert np.array_equal(whole["probabilities"][front], one["probabilities"][0])
+    assert whole["merged_seen"].mean() > 0.8 > 0.2 > one["merged_seen"].mean()
+    assert Image.open(tmp_path / f"out/{frame.id}.png").height == 900
+
+
+def test_merging_puts_each_cameras_answer_in_its_place(frame):
+    views, spot = upright.views([frame]), np.array([[20.125, -14.125, 0]])  # Two cameras see it.
+    answers = np.zeros((6, *ground.SHAPE, 1), np.float32)
+    for own, view in zip(answers, views, strict=True):
+        ((x, _, z),) = geometry.transform(np.linalg.inv(view.ego_from_camera), spot)
+        own[np.hypot(ground.X - x, ground.Z[:, None] - z) < 1] = 0.8
+    merged = gitnet.Prediction(views, ["car"], answers, np.ones(6)).merged()
+    assert merged.probabilities.max() == pytest.approx(0.8)
+    centre = np.argwhere(merged.probabilities[..., 0] > 0.4).mean(axis=0)
+    np.testing.assert_allclose((centre + 0.5) / 4 - 50, spot[0, :2], atol=0.1)
+
+
+@pytest.mark.slow
+def test_stablehlo(model, frame, tmp_path):
+    model.export(tmp_path / "m", stablehlo_cameras=1)
+    function = jax.export.deserialize(bytearray((tmp_path / "m/model.stablehlo").read_bytes()))
+    prediction = model.predict(dataclasses.replace(frame, cameras=frame.cameras[:1]))
+    (view,) = prediction.views
+    found, _ = function.call(np.float32(view.read_images()), np.float32([view.intrinsics]))
+    np.testing.assert_allclose(found, prediction.probabilities, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_fine_tuning_the_backbone_with_two_devices_on_a_group(run, options, tmp_path):
+    more = ["data.cache_backbone=False", "model.backbone.frozen=False", "steps=1"]
+    words = ["train", *options, "--init-from", run, *(f"--config.{each}" for each in more)]
+    succeeds(*words, "--workdir", tmp_path / "a", "--config.optimiser.initial_rate=1e-4")
+    succeeds(
+        *words,
+        "--workdir",
+        tmp_path / "b",
+        "--config.mesh.model=2",
+        "--config.optimiser.initial_rate=1e-4",
+    )
+    before, one, two = (
+        gitnet.load(folder).params["backbone"]["network"]["layer2_0"]["conv1"]["kernel"]
+        for folder in (run, tmp_path / "a", tmp_path / "b")
+    )
+    assert np.linalg.norm(one - two) < 0.05 * np.linalg.norm(one - before)
+
+
+def test_mistakes_are_named(run, options, frame, street_folder, tmp_path, capsys):
+    bare = rigs.write(tmp_path / "bare", *(rigs.line_of(frame) | {"id": n} for n in "ab"))
+    out, data = ["--out", tmp_path / "out"], ["--data", street_folder]
+    for message, *words in (
+        ("--query is for pop3d models", "predict", run, *data, *out, "--query", "car"),
+        ("--merge is for gitnet models", "predict", "teacher:cpu", *data, *out, "--merge"),
+        ("holds a gitnet model", "search", run, *data, *out, "--query", "car"),
+        ("has no map or box", "evaluate", run, "--data", bare, *out),
+        ("has neither", "train", *options, "--data", bare, "--workdir", tmp_path / "new"),
+        ("flip was True", "train", *options, "--workdir", run, "--config.flip=False"),
+    ):
+        assert cli.main([str(word) for word in words]) == 1
+        assert message in capsys.readouterr().err
+    with pytest.raises(InputError, match="is gitnet, and this needs pop3d"):
+        pop3d.load_recipe("gitnet")
