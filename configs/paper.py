@@ -61,7 +61,6 @@ def get_config() -> ConfigDict:
                     "side_anchors": 32,
                     "image_points": 2,
                     "plane_points": 4,
-                    "cross_points": 0,
                     "dropout": 0.1,
                     "camera_embeddings": 6,
                 },

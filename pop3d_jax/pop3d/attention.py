@@ -1,4 +1,4 @@
-"""The deformable attention layers of the tri-perspective-view encoder."""
+"""The two deformable attention layers of the tri-perspective-view encoder."""
 
 import functools
 import math
@@ -76,31 +76,6 @@ class PlaneAttention(nn.Module):
         centres = jnp.indices((rows, cols))[::-1].reshape(2, count).T
         attended = sharding.split(attend, queries, position, centres)
         return XavierDense(width, name="output_proj")(attended)
-
-
-class CrossPlaneAttention(nn.Module):
-    """Each query samples all three planes, around where points of its pillar fall on them."""
-
-    planes: tuple[Plane, ...]
-    heads: int
-    points: int
-
-    @nn.compact
-    def __call__(self, queries: Float[Array, "all_queries c"]) -> Float[Array, "all_queries c"]:
-        count, width = queries.shape
-        values = XavierDense(width, name="value_proj")(queries).reshape(1, count, self.heads, -1)
-        shapes, layout = [plane.shape for plane in self.planes], (self.heads, 3, self.points)
-
-        def attend(own: Array, centres: Float[Array, "own 3 points 2"]) -> Float[Array, "own c"]:
-            offsets, logits = SamplingPattern(layout, name="pattern")(own)
-            positions, weights = centres[:, None] + offsets, jax.nn.softmax(logits, axis=(2, 3))
-            attended = deformable_attention(values, shapes, positions[None], weights[None])
-            return attended.reshape(-1, width)
-
-        pillars = np.concatenate([plane.pillars(self.points) for plane in self.planes])
-        cells = self.planes[0].grid.coordinates(pillars).astype(np.float32) - 0.5
-        centres = np.stack([cells[..., [p.column_axis, p.row_axis]] for p in self.planes], axis=1)
-        return XavierDense(width, name="output_proj")(sharding.split(attend, queries, centres))
 
 
 class ImageAttention(nn.Module):

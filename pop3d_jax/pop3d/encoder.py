@@ -12,12 +12,7 @@ from jaxtyping import Array, Float
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from data_pipeline.errors import InputError
-from pop3d_jax.pop3d.attention import (
-    CrossPlaneAttention,
-    ImageAttention,
-    PlaneAttention,
-    XavierDense,
-)
+from pop3d_jax.pop3d.attention import ImageAttention, PlaneAttention, XavierDense
 from pop3d_jax.pop3d.planes import Plane, Rig
 
 
@@ -32,7 +27,6 @@ class EncoderSpec:
     side_anchors: Anchors on each horizontal pillar.
     image_points: Samples around each anchor, for each head and level.
     plane_points: Samples within the top plane, for each head and of two branches.
-    cross_points: Samples of each query in each plane, for each head. The paper's code has none.
     dropout: The rate after each sublayer.
     camera_embeddings: How many cameras get an embedding. Any but 0 ties the model to one rig.
     """
@@ -45,7 +39,6 @@ class EncoderSpec:
     side_anchors: PositiveInt
     image_points: PositiveInt
     plane_points: PositiveInt
-    cross_points: NonNegativeInt
     dropout: Annotated[float, Field(ge=0, lt=1)]
     camera_embeddings: NonNegativeInt = 0
 
@@ -87,9 +80,6 @@ class EncoderLayer(nn.Module):
         x = norm(0, queries.at[: top.size].add(dropout(within(queries[: top.size], position))))
         images = ImageAttention(self.planes, spec.heads, spec.image_points, name="image_attention")
         x = norm(1, x + dropout(images(_by_plane(x, self.planes), maps, rig)))
-        if spec.cross_points:  # After the images, so that a single layer has something to share.
-            across = CrossPlaneAttention(self.planes, spec.heads, spec.cross_points, name="across")
-            x = norm(3, x + dropout(across(x)))
         hidden = dropout(nn.relu(dense(0, 2 * spec.width, x)))
         return norm(2, x + dropout(dense(1, spec.width, hidden)))
 
