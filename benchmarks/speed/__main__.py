@@ -17,6 +17,7 @@ CASES = {
     "paper-training": functools.partial(network.training, "paper"),
     "base-prediction": functools.partial(network.prediction, "base"),
     "base-training": functools.partial(network.training, "base"),
+    "gitnet-training": network.gitnet_training,
     "loader": host.loader,
     "query": host.query,
     "frames": host.frames,

@@ -51,6 +51,11 @@ def frame(setting: Setting) -> Iterator[Frame]:
 
 
 def model(recipe: pop3d.Recipe, features: int) -> pop3d.Model:
+    like = Pop3D(recipe.model, features).abstract_params()
+    return pop3d.Model(Description(recipe, {}, features, "none"), params(like))
+
+
+def params(shapes: dict[str, Any]) -> dict[str, Any]:
     rng = np.random.default_rng(0)
 
     def leaf(path: tuple[str, ...], like: Any) -> np.ndarray:
@@ -59,8 +64,7 @@ def model(recipe: pop3d.Recipe, features: int) -> pop3d.Model:
         fan_in = like.size / like.shape[-1] if path[-1] == "kernel" else 1
         return rng.standard_normal(like.shape, np.float32) * np.float32(0.5 * fan_in**-0.5)
 
-    params = traverse_util.path_aware_map(leaf, Pop3D(recipe.model, features).abstract_params())
-    return pop3d.Model(Description(recipe, {}, features, "none"), params)
+    return traverse_util.path_aware_map(leaf, shapes)
 
 
 def targets(frame: Frame, form: str) -> dict[str, np.ndarray]:

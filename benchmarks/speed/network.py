@@ -2,15 +2,19 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 
 import jax
 import numpy as np
 
 from benchmarks.speed import generated, measure
 from data_pipeline import geometry, history, keyframes
-from pop3d_jax import pop3d, sharding
+from pop3d_jax import gitnet, pop3d, sharding
+from pop3d_jax.backbones.pretrained import Params
+from pop3d_jax.gitnet.network import GitNet
 from pop3d_jax.pop3d import examples, objective
 from pop3d_jax.training import cost, optimiser, step
+from pop3d_jax.training.trainer import TrainingSpec
 
 _FEATURES = {"paper": 512, "base": 768}
 
@@ -49,15 +53,37 @@ def training(preset: str, setting: measure.Setting) -> None:
         targets = generated.targets(frame, recipe.data.storage.form)
         keyframe = keyframes.sensor_data(frame) | {"targets": targets}
     example = examples.make_example(recipe, keyframe, np.random.default_rng(0))
-    batch = jax.device_put(jax.tree.map(lambda array: array[None], example))
-
-    trains, adamw = model.network.trains, optimiser.create(recipe.optimiser, recipe.steps)
     loss = functools.partial(objective.loss, recipe, model.network)
+    what = f"A step on images of {size[0]}×{size[1]}"
+    _time_step(what, recipe, loss, model.network.trains, model.params, example, setting)
+
+
+def gitnet_training(setting: measure.Setting) -> None:
+    """One group of images a step. A CPU gets the preset that is meant for it."""
+    recipe = gitnet.load_recipe("gitnet_cpu" if measure.on_cpu() else "gitnet")
+    group = gitnet.cost.nominal_group(recipe)
+    network = GitNet(recipe.model, group.labels.covered.shape[-1])
+    params = generated.params(jax.eval_shape(network.random_params, jax.random.key(0)))
+    loss = functools.partial(gitnet.objective.loss, network)
+    what = f"A step on {recipe.group_size} images"
+    _time_step(what, recipe, loss, network.trains, params, group, setting)
+
+
+def _time_step(
+    what: str,
+    recipe: TrainingSpec,
+    loss: step.Loss,
+    trains: Callable[[str], bool],
+    params: Params,
+    example: object,
+    setting: measure.Setting,
+) -> None:
+    batch = jax.device_put(jax.tree.map(lambda array: array[None], example))
+    adamw = optimiser.create(recipe.optimiser, recipe.steps)
     mesh, key = sharding.training_mesh(recipe.mesh, 1), jax.random.key(0)
     train_step = step.make_step(loss, trains, adamw, mesh)
-    state = step.State(model.params, adamw.init(step.trainable(model.params, trains)))
+    state = step.State(params, adamw.init(step.trainable(params, trains)))
     state = jax.device_put(state, sharding.replicated(mesh))
-    del model
     flops = cost.matrix_flops(train_step.trace(state, batch, key).jaxpr).total()
 
     def advance() -> object:
@@ -65,7 +91,7 @@ def training(preset: str, setting: measure.Setting) -> None:
         state, metrics = train_step(state, batch, key)
         return metrics
 
-    _report(f"A step on images of {size[0]}×{size[1]}", measure.seconds(advance), flops, setting)
+    _report(what, measure.seconds(advance), flops, setting)
 
 
 def _report(what: str, seconds: float, flops: float, setting: measure.Setting) -> None:
