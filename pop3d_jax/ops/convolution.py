@@ -29,7 +29,12 @@ def convolve(
     A 1×1 kernel is one matrix product. A larger one's gradient is, on a CPU, one for each tap.
     """
     geometry = _Geometry(tuple(strides), tuple(padding), tuple(rhs_dilation))
-    return (_tap_by_tap if kernel.shape[:2] == (1, 1) else _convolve)(geometry, images, kernel)
+    if kernel.shape[:2] != (1, 1):
+        return _convolve(geometry, images, kernel)
+    if geometry.window_strides == (1, 1):
+        return _tap_by_tap(geometry, images, kernel)
+    # XLA's GPU compiler aborts on the products of some strided slices.
+    return _tap_by_tap_on_cpu(geometry, images, kernel)
 
 
 def _xla(geometry: _Geometry, images: Array, kernel: Array) -> Array:
@@ -51,6 +56,11 @@ def _tap_by_tap(geometry: _Geometry, images: Array, kernel: Array) -> Array:
     return functools.reduce(jnp.add, products)
 
 
+def _tap_by_tap_on_cpu(geometry: _Geometry, images: Array, kernel: Array) -> Array:
+    xla, taps = functools.partial(_xla, geometry), functools.partial(_tap_by_tap, geometry)
+    return jax.lax.platform_dependent(images, kernel, cpu=taps, default=xla)
+
+
 _convolve = jax.custom_jvp(_xla, nondiff_argnums=(0,))
 
 
@@ -59,6 +69,6 @@ def _convolve_jvp(
     geometry: _Geometry, primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
     (images, kernel), (d_images, d_kernel) = primals, tangents
-    xla, taps = functools.partial(_xla, geometry), functools.partial(_tap_by_tap, geometry)
-    by_kernel = jax.lax.platform_dependent(images, d_kernel, cpu=taps, default=xla)
+    xla = functools.partial(_xla, geometry)
+    by_kernel = _tap_by_tap_on_cpu(geometry, images, d_kernel)
     return xla(images, kernel), xla(d_images, kernel) + by_kernel
