@@ -1,4 +1,4 @@
-"""A convolution that is fast on a CPU too, where XLA's own has two slow cases."""
+"""A convolution that is fast on a CPU too, where XLA's own has three slow cases."""
 
 import functools
 from collections.abc import Sequence
@@ -37,8 +37,8 @@ def convolve(
     return _tap_by_tap_on_cpu(geometry, images, kernel)
 
 
-def _xla(geometry: _Geometry, images: Array, kernel: Array) -> Array:
-    layout = "NHWC", "HWIO", "NHWC"
+def _xla(geometry: _Geometry, images: Array, kernel: Array, axes: str = "HWIO") -> Array:
+    layout = "NHWC", axes, "NHWC"
     return jax.lax.conv_general_dilated(
         images, kernel, **geometry._asdict(), dimension_numbers=layout
     )
@@ -61,7 +61,9 @@ def _tap_by_tap_on_cpu(geometry: _Geometry, images: Array, kernel: Array) -> Arr
     return jax.lax.platform_dependent(images, kernel, cpu=taps, default=xla)
 
 
-_convolve = jax.custom_jvp(_xla, nondiff_argnums=(0,))
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _convolve(geometry: _Geometry, images: Array, kernel: Array) -> Array:
+    return _xla(geometry, images, kernel)
 
 
 @_convolve.defjvp
@@ -69,6 +71,7 @@ def _convolve_jvp(
     geometry: _Geometry, primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
     (images, kernel), (d_images, d_kernel) = primals, tangents
-    xla = functools.partial(_xla, geometry)
+    # Transposing this gives HWIO. Inside a loop, a CPU takes 30 times as long for any other order.
+    by_images = _xla(geometry, d_images, kernel.swapaxes(2, 3), "HWOI")
     by_kernel = _tap_by_tap_on_cpu(geometry, images, d_kernel)
-    return xla(images, kernel), xla(d_images, kernel) + by_kernel
+    return _xla(geometry, images, kernel), by_images + by_kernel
