@@ -1,4 +1,4 @@
-"""A convolution that is fast on a CPU too, where XLA's own has two slow cases."""
+"""A convolution that is fast on a CPU too, where XLA's own has three slow cases."""
 
 import functools
 from collections.abc import Sequence
@@ -29,11 +29,16 @@ def convolve(
     A 1×1 kernel is one matrix product. A larger one's gradient is, on a CPU, one for each tap.
     """
     geometry = _Geometry(tuple(strides), tuple(padding), tuple(rhs_dilation))
-    return (_tap_by_tap if kernel.shape[:2] == (1, 1) else _convolve)(geometry, images, kernel)
+    if kernel.shape[:2] != (1, 1):
+        return _convolve(geometry, images, kernel)
+    if geometry.window_strides == (1, 1):
+        return _tap_by_tap(geometry, images, kernel)
+    # XLA's GPU compiler aborts on the products of some strided slices.
+    return _tap_by_tap_on_cpu(geometry, images, kernel)
 
 
-def _xla(geometry: _Geometry, images: Array, kernel: Array) -> Array:
-    layout = "NHWC", "HWIO", "NHWC"
+def _xla(geometry: _Geometry, images: Array, kernel: Array, axes: str = "HWIO") -> Array:
+    layout = "NHWC", axes, "NHWC"
     return jax.lax.conv_general_dilated(
         images, kernel, **geometry._asdict(), dimension_numbers=layout
     )
@@ -51,7 +56,14 @@ def _tap_by_tap(geometry: _Geometry, images: Array, kernel: Array) -> Array:
     return functools.reduce(jnp.add, products)
 
 
-_convolve = jax.custom_jvp(_xla, nondiff_argnums=(0,))
+def _tap_by_tap_on_cpu(geometry: _Geometry, images: Array, kernel: Array) -> Array:
+    xla, taps = functools.partial(_xla, geometry), functools.partial(_tap_by_tap, geometry)
+    return jax.lax.platform_dependent(images, kernel, cpu=taps, default=xla)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _convolve(geometry: _Geometry, images: Array, kernel: Array) -> Array:
+    return _xla(geometry, images, kernel)
 
 
 @_convolve.defjvp
@@ -59,6 +71,7 @@ def _convolve_jvp(
     geometry: _Geometry, primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
     (images, kernel), (d_images, d_kernel) = primals, tangents
-    xla, taps = functools.partial(_xla, geometry), functools.partial(_tap_by_tap, geometry)
-    by_kernel = jax.lax.platform_dependent(images, d_kernel, cpu=taps, default=xla)
-    return xla(images, kernel), xla(d_images, kernel) + by_kernel
+    # Transposing this gives HWIO. Inside a loop, a CPU takes 30 times as long for any other order.
+    by_images = _xla(geometry, d_images, kernel.swapaxes(2, 3), "HWOI")
+    by_kernel = _tap_by_tap_on_cpu(geometry, images, d_kernel)
+    return _xla(geometry, images, kernel), by_images + by_kernel
