@@ -154,6 +154,7 @@ class ViewBuilder(records.Builder[Upright]):
             {
                 "image": tfds.features.Tensor(shape=(), dtype=np.str_),
                 "intrinsics": records.tensor(np.float64, 4),
+                "height": records.tensor(np.float64, 1),
                 "labels": tfds.features.Tensor(
                     shape=ground.SHAPE, dtype=np.uint16, encoding="zlib"
                 ),
@@ -169,6 +170,7 @@ class ViewBuilder(records.Builder[Upright]):
             yield {
                 "image": images.encode_image(Image.fromarray(pixels.round().astype(np.uint8))),
                 "intrinsics": view.intrinsics,
+                "height": view.ego_from_camera[2, 3:],
                 "labels": self._labeller(view).pack(),
             }
 

@@ -31,4 +31,6 @@ def nominal_group(recipe: Recipe) -> Example:
     cameras = cache.blank(recipe.model.backbone, count, cached=recipe.data.cache_backbone)
     covered = np.zeros((count, *ground.SHAPE, len(PON_CLASSES)), bool)
     intrinsics = np.tile(np.array([0.8, 1.4, 0.5, 0.5], np.float32), (count, 1))
-    return Example(Inputs(cameras, intrinsics), Labels(covered, ~covered[..., 0]))
+    return Example(
+        Inputs(cameras, intrinsics), Labels(covered, ~covered[..., 0]), np.ones(count, np.float32)
+    )

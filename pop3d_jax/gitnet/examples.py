@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from data_pipeline import records
 from data_pipeline.images import decode_image
@@ -17,6 +18,7 @@ class Example(NamedTuple):
 
     inputs: Inputs
     labels: Labels
+    height: Float[np.ndarray, ""]  # The camera's, by the calibration.
 
 
 def make_example(
@@ -26,15 +28,19 @@ def make_example(
     maps = tuple(level[0] for level in cache.cached_maps(stored))
     intrinsics = recipe.model.onto_padded(stored["intrinsics"].astype(np.float32))
     inputs = Inputs(maps or np.asarray(decode_image(stored["image"])), intrinsics)
-    example = Example(inputs, Labels.unpack(stored["labels"], classes))
+    example = Example(
+        inputs, Labels.unpack(stored["labels"], classes), stored["height"].astype("f4").squeeze()
+    )
     return mirrored(recipe.model, example) if recipe.flip and rng.random() < 0.5 else example
 
 
 def mirrored(spec: ModelSpec, example: Example) -> Example:
     """Left becomes right. A map's padding turns with it, and an image gets its own afterwards."""
-    (own, (fx, fy, cx, cy)), labels = example
+    (own, (fx, fy, cx, cy)), labels, height = example
     if isinstance(own, tuple):
         own, right = tuple(level[:, ::-1] for level in own), 1.0
     else:
         own, right = np.asarray(own)[:, ::-1], spec.onto_padded(np.ones(4))[2]
-    return Example(Inputs(own, np.array([fx, fy, right - cx, cy], np.float32)), labels.mirrored())
+    return Example(
+        Inputs(own, np.array([fx, fy, right - cx, cy], np.float32)), labels.mirrored(), height
+    )

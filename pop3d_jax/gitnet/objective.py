@@ -36,7 +36,7 @@ def depth_aware_dice(
     p: Float[Array, "*pixels classes"], labels: flat_ground.ImageLabels
 ) -> Float[Array, ""]:
     """A pixel counts for the ground that it covers, which grows with the cube of its depth."""
-    area = jax.lax.stop_gradient(labels.depth / 50) ** 3
+    area = (labels.depth / 50) ** 3
     return dice(p, labels.covered, (area * labels.known)[..., None])
 
 
@@ -45,11 +45,13 @@ def loss(network: GitNet, params: Params, group: Any, _: Array) -> tuple[Float[A
     outputs = sharding.split(functools.partial(network.run, params), group.inputs)
     covered, known = group.labels
     terms = {"map": self_weighted_dice(jax.nn.sigmoid(outputs.logits), covered.astype("f4"), known)}
-    levels = []
+    # Labels that could move the height would pull it to where they are easiest: the near road.
+    eyes, levels = jax.lax.stop_gradient(outputs.eyes), []
     for logits in outputs.image_logits:
         project = functools.partial(flat_ground.into_image, size=logits.shape[1:3])
-        labels = jax.vmap(project)(outputs.eyes, covered, known)
+        labels = jax.vmap(project)(eyes, covered, known)
         levels.append(depth_aware_dice(jax.nn.sigmoid(logits), labels))
     if levels:
         terms["image"] = jnp.mean(jnp.stack(levels))
-    return jnp.sum(jnp.stack([*terms.values()])), terms | {"height": outputs.eyes.height.mean()}
+        terms["height"] = jnp.abs(outputs.eyes.height - group.height).mean()
+    return jnp.sum(jnp.stack([*terms.values()])), terms

@@ -1,6 +1,8 @@
 """The ray transformer. Columns are its batch axis, so attention cannot cross them."""
 
 import dataclasses
+from collections.abc import Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -38,6 +40,10 @@ def position_code(values: Float[Array, "n"], width: int) -> Float[Array, "n widt
     return jnp.hstack([jnp.sin(angles), jnp.cos(angles)])
 
 
+def _identity(_: Array, shape: Sequence[int], dtype: Any) -> Array:
+    return jnp.eye(shape[0], dtype=dtype)
+
+
 class Layer(nn.Module):
     """Positions enter the queries and keys, but not the values."""
 
@@ -51,12 +57,19 @@ class Layer(nn.Module):
         column: Float[Array, "w h c"],
         column_position: Float[Array, "h c"],
     ) -> Float[Array, "w n c"]:
-        attention = nn.MultiHeadDotProductAttention(self.spec.heads, name="attention")
-        x = nn.LayerNorm(name="norm_0")(
-            x + attention(x + position, column + column_position, column)
-        )
-        hidden = nn.relu(nn.Dense(self.spec.hidden, name="expand")(x))
-        return nn.LayerNorm(name="norm_1")(x + nn.Dense(self.spec.width, name="mix")(hidden))
+        width, heads = self.spec.width, self.spec.heads
+
+        def by_head(x: Array, name: str, **options: Any) -> Array:
+            return nn.Dense(width, name=name, **options)(x).reshape(*x.shape[:2], heads, -1)
+
+        own, others = nn.LayerNorm(name="norm")(x), nn.LayerNorm(name="column_norm")(column)
+        # From the identity, attention starts out near a query's own line of sight.
+        queries = by_head(own / 2 + 1.5 * position, "query", kernel_init=_identity)
+        keys = by_head(others / 2 + 1.5 * column_position, "key", kernel_init=_identity)
+        attended = nn.dot_product_attention(queries, keys, by_head(others, "value"))
+        x += nn.Dense(width, name="output")(attended.reshape(x.shape))
+        hidden = nn.Dense(self.spec.hidden, name="expand")(nn.LayerNorm(name="hidden_norm")(x))
+        return x + nn.Dense(width, name="mix")(nn.relu(hidden))
 
 
 class RayTransformer(nn.Module):

@@ -99,8 +99,10 @@ def test_a_flip_keeps_image_and_labels_aligned(cached):
 
     labels = Labels(covered, np.ones(ground.SHAPE, bool))
     image = np.asarray(shown(labels, intrinsics))
-    example = examples.Example(Inputs((image,) if cached else image, intrinsics), labels)
-    (own, intrinsics), labels = examples.mirrored(spec, example)
+    example = examples.Example(
+        Inputs((image,) if cached else image, intrinsics), labels, EYE.height
+    )
+    (own, intrinsics), labels, _ = examples.mirrored(spec, example)
     assert image.sum() > 1000 and labels.covered[20, 85:97].all() and not labels.known[:, 0].any()
     np.testing.assert_allclose(own[0] if cached else own, shown(labels, intrinsics), atol=1e-3)
 
@@ -144,7 +146,9 @@ def test_every_parameter_learns_and_nothing_known_is_no_fault():
     gradients = jax.jit(functools.partial(step.gradients, loss, network.trains))
     covered = normal(1, *group.labels.covered.shape) > 0
     for known in (group.labels.known, ~group.labels.known):
-        group = examples.Example(group.inputs._replace(cameras=maps), Labels(covered, known))
+        group = group._replace(
+            inputs=group.inputs._replace(cameras=maps), labels=Labels(covered, known)
+        )
         found, terms = gradients(params, group, None)
         assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((found, terms)))
         idle = [path for path, leaf in jax.tree.leaves_with_path(found) if not leaf.any()]
