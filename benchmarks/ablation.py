@@ -32,6 +32,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "no-depth-head": {"model.depth": None},
     "no-image-shortcut": {"model.image_shortcut": False},
     "no-language-cleaning": {"targets.favour_rare": False, "targets.foreground": False},
+    "weak-decay": {"optimiser.weight_decay": 0.01},
     "no-mirror": {"augmentation.mirror": False},
     # The teacher, the backbone, the widths and the scoring of queries stay those of `cpu`.
     "paper": {
@@ -47,6 +48,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "targets.favour_rare": False,
         "targets.foreground": False,
         "augmentation.mirror": False,
+        "optimiser.weight_decay": 0.01,
     },
 }
 SHOWN = "occupancy_iou", "lidar_ray", "retrieval_map_visible", "miou", "lidar_miou", "minutes"

@@ -12,12 +12,13 @@ def get_config() -> ConfigDict:
     return presets.load(
         "base",
         {
-            "steps": 1_000,
+            "steps": 700,
             "batch_size": 1,
-            "validate_every": 500,
+            "validate_every": 350,
             "checkpoint_every": 200,
             "optimiser.learning_rate": 2e-3,
             "optimiser.warmup_steps": 30,
+            "optimiser.weight_decay": 1.0,  # A few drives are soon learned by heart.
             "data.validation_frames": 4,
             "data.cache_backbone": True,
             "targets.occupancy_rows": 16_384,
