@@ -2,7 +2,7 @@
 
     python -m pop3d_jax.train --config base --data NUSCENES --workdir runs/base
 
-It has not been trained on the full dataset, nor run on an accelerator.
+It has not been trained on the full dataset. docs/speed.md has the time of a step.
 """
 
 import dataclasses

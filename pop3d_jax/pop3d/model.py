@@ -101,8 +101,10 @@ class Model:
         scene, occupancy = _encode(self.network, self.params, self.inputs(frame))
 
         def features_at(points: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "points d"]:
-            inside = spec.grid.clamp(geometry.transform(np.linalg.inv(ego_from_grid), points))
-            return self._language_at(scene, spec.grid.coordinates(inside))
+            metres = geometry.transform(np.linalg.inv(ego_from_grid), points)
+            # Otherwise the planes extend outwards, and a far point still reads its own pixel.
+            metres = spec.grid.clamp(metres) if spec.fade_at_boundary else metres
+            return self._language_at(scene, spec.grid.coordinates(metres))
 
         centres = geometry.transform(ego_from_grid, spec.grid.centres())
         return Prediction(self, frame, np.asarray(occupancy), ego_from_voxel, features_at, centres)

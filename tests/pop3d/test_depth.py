@@ -120,3 +120,10 @@ def test_training_sees_no_image_of_another_split(street_folder, teacher_folder, 
     predicted = pop3d.Model(run.description, params).inputs(frames[3]).matches
     assert predicted.any() and not stored[0]["matches"].any()
     np.testing.assert_array_equal(stored[2]["matches"], predicted)
+
+
+def test_points_beyond_the_grid_read_their_own_pixels(untrained, frame):
+    """All three lie beyond one corner, where the planes have the same to say of them."""
+    points = np.array([[60.0, 30, 20], [60, 13, 6], [1e30, 1e30, 1e30]])
+    features = pop3d.load(untrained).predict(frame).features_at(points)
+    assert np.isfinite(features).all() and np.abs(features[0] - features[1]).max() > 1e-3
