@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from data_pipeline import records
-from pop3d_jax import pop3d
+from pop3d_jax import gitnet, pop3d
 from pop3d_jax.pop3d import examples
 from pop3d_jax.pop3d.search import index
 from pop3d_jax.teachers import QueryScorer, QuerySpec
 from pop3d_jax.training import checkpoints, description, optimiser, step
-from tests.formats.write import answers
+from tests.formats.write import answers, gitnet_answers
 
 VERSIONS = sorted(Path(__file__).parent.glob("version-*"))
 
@@ -49,3 +49,12 @@ def test_an_index(folder):
     scorer = QueryScorer(lambda texts: np.eye(3)[[int(texts[0])]], QuerySpec(("{}",), ("0", "2")))
     position, score = index.best_site(folder / "index.safetensors", scorer, "1")
     assert position.tolist() == [4, 5, 6] and score > 0.99
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+def test_a_gitnet_model_and_its_prepared_views(folder):
+    (part,) = folder.glob("gitnet/prepared/views-*/part-*")
+    found = gitnet_answers(gitnet.load(folder / "gitnet/model"), records.Records([(part, 0)])[0])
+    for name, wanted in np.load(folder / "gitnet/answers.npz").items():
+        np.testing.assert_allclose(found[name], wanted, atol=1e-4)
+        assert np.ptp(wanted) > 0.01

@@ -11,11 +11,13 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from data_pipeline import keyframes
+from data_pipeline import keyframes, upright
 from data_pipeline.images import decode_image
 from data_pipeline.sources import open_dataset, street
+from data_pipeline.targets import birds_eye
 from data_pipeline.targets.stored import FromTeacher, StorageSpec
-from pop3d_jax import pop3d
+from pop3d_jax import gitnet, pop3d
+from pop3d_jax.gitnet.examples import make_example
 from pop3d_jax.pop3d import stereo
 from pop3d_jax.pop3d.description import Description
 from pop3d_jax.pop3d.network import Inputs, Pop3D
@@ -41,6 +43,24 @@ def answers(model, keyframe):
     return jax.jit(model.network.apply)({"params": model.params}, inputs, points)._asdict()
 
 
+def gitnet_answers(model, view):
+    example = make_example(model.description.recipe, 2, view, np.random.default_rng(0))
+    inputs = jax.tree.map(lambda array: array[None], example.inputs)
+    logits = jax.jit(model.network.run)(model.params, inputs).logits
+    return {"logits": logits[0, ::9, ::9], "labels": example.labels.pack()[::9, ::9]}
+
+
+def write_gitnet(folder, frame):
+    recipe = gitnet.load_recipe("gitnet_cpu", tiny.gitnet_overrides(Path("tiny")))
+    description = gitnet.model.Description(recipe, ["walkway", "car"], ["CAM_FRONT"], "1 image")
+    like = description.abstract_params()
+    model = gitnet.Model(description, jax.tree.map(lambda x: pattern(x).astype(x.dtype), like))
+    model.export(folder / "model")
+    builder = birds_eye.ViewBuilder(birds_eye.Labeller(model.classes), (32, 64), "bicubic")
+    view = builder.prepare(folder / "prepared", upright.views([frame])[:1])[0]
+    np.savez(folder / "answers.npz", **gitnet_answers(model, view))
+
+
 def main(folder):
     recipe, teacher = pop3d.load_recipe("cpu", tiny.overrides(Path("tiny"))), tiny.ColourTeacher()
     description = Description(recipe, teacher.identity, teacher.features, "1 frame")
@@ -50,6 +70,7 @@ def main(folder):
     with tempfile.TemporaryDirectory() as scratch:
         street.write_drives(Path(scratch, "s"), drives=2, frames_per_drive=2, image_size=(16, 32))
         frame = open_dataset(Path(scratch, "s")).frames[1]
+        write_gitnet(folder / "gitnet", frame)
         np.fromfile(frame.lidar.points, "f4").reshape(-1, 5)[::150].tofile(frame.lidar.points)
         for form in ("maps", "rows"):
             builder = keyframes.KeyframeBuilder(FromTeacher(teacher, StorageSpec(form)))
