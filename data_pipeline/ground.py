@@ -59,7 +59,9 @@ class Polygons:
         )
         lower, upper = corners.min(axis=0) - CELL, corners.max(axis=0) + CELL
         near = np.flatnonzero(np.all((self._lower < upper) & (self._upper > lower), axis=1))
-        return fill((self._polygons[index] for index in near), np.linalg.inv(world_from_ground))
+        return fill(
+            (self._polygons[index] for index in near.tolist()), np.linalg.inv(world_from_ground)
+        )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -61,7 +61,7 @@ def score(model: Model, split: Split, label: birds_eye.Labeller) -> Scores:
 
     ious = [overlap.iou(own[:, :2])[1] for own in ours], fixed_maps.best_iou(baseline)
     iou, fixed_iou = (percent(dict(zip(label.names, each, strict=True))) for each in ious)
-    metrics = {}
+    metrics: dict[str, float] = {}
     for prefix, column in (("", iou), ("fixed_", fixed_iou)):
         metrics |= {f"{prefix}miou": float(np.mean([*column.values()]))} if column else {}
         metrics |= {f"{prefix}{name}_iou": value for name, value in column.items()}

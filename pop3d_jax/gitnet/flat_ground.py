@@ -71,7 +71,7 @@ def into_image(
     eye: Eye,
     covered: Bool[Array, "rows cols classes"],
     known: Bool[Array, "rows cols"],
-    size: tuple[int, int],
+    size: tuple[int, ...],
 ) -> ImageLabels:
     """The labels of the ground that each pixel would show if nothing stood on it."""
     x, z = eye.to_ground(centres(size[1]), centres(size[0])[:, None])
