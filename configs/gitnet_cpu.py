@@ -12,11 +12,11 @@ def get_config() -> ConfigDict:
     return presets.load(
         "gitnet",
         {
-            "steps": 1_000,
+            "steps": 1_500,
             "batch_size": 1,
             "group_size": 4,
-            "validate_every": 500,
-            "checkpoint_every": 200,
+            "validate_every": 750,
+            "checkpoint_every": 250,
             "optimiser.learning_rate": 2e-3,
             "optimiser.warmup_steps": 30,
             "optimiser.weight_decay": 0.05,
