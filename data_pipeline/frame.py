@@ -183,6 +183,7 @@ class Frame:
     timestamp_us: int = 0
     world_from_ego: Transform | None = None
     read_boxes: Callable[[], list[Box]] = list
+    lacks_boxes: bool = False  # Not annotated, which differs from having nothing in it.
     read_map: Callable[[], Mapping[str, ground.Layer]] = dict  # The layers of its world, by name.
     read_tokens: Callable[[], Mapping[str, str]] = dict  # The dataset's id of each camera's image.
     earlier: tuple["Frame", ...] = ()
@@ -210,6 +211,13 @@ class Frame:
         if self.lidar is None:
             raise InputError(f"Frame {self.id} has no `lidar`, which this step needs.")
         return self.lidar
+
+    def require_boxes(self) -> None:
+        if self.lacks_boxes:
+            raise InputError(
+                f"Frame {self.id} has no `boxes`, which this step needs. Give [] if it shows no "
+                "object, or take a split of the frames that are annotated."
+            )
 
     def ego_from_grid(self, grid: VoxelGrid) -> Transform:
         """From metres along the grid's axes to the vehicle frame."""

@@ -19,18 +19,24 @@ def link(split: Split) -> Split:
     """Sets `earlier` to the frames of `split` that are nearest each of `AGES_US`."""
     drives = collections.defaultdict(list)
     for frame in sorted(split, key=lambda frame: frame.timestamp_us):
-        if frame.world_from_ego is not None:
+        if frame.scene and frame.world_from_ego is not None:  # Else no world need be shared.
             drives[frame.scene].append(dataclasses.replace(frame, earlier=()))
     times = {scene: [frame.timestamp_us for frame in own] for scene, own in drives.items()}
 
     def earlier(frame: Frame) -> tuple[Frame, ...]:
-        if frame.world_from_ego is None:
+        if not frame.scene or frame.world_from_ego is None:
             return ()
         found = (_nearest(times[frame.scene], frame.timestamp_us - age) for age in AGES_US)
         return tuple(drives[frame.scene][index] for index in found if index is not None)
 
     frames = tuple(dataclasses.replace(frame, earlier=earlier(frame)) for frame in split)
     return dataclasses.replace(split, frames=frames)
+
+
+def summary(linked: Split) -> str:
+    count = sum(bool(frame.earlier) for frame in linked)
+    hint = "" if count else ", for which POP-3D needs a scene, timestamp_us and world_from_ego"
+    return f"{count} with earlier frames{hint}"
 
 
 def image_from_present(earlier: Frame, present: Frame) -> Float[np.ndarray, "cameras 3 4"]:

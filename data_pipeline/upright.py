@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from PIL import Image
 
-from data_pipeline import ground
+from data_pipeline import geometry, ground
 from data_pipeline.errors import InputError
 from data_pipeline.frame import GREY, Camera, Frame
 from data_pipeline.geometry import Transform
@@ -53,6 +53,23 @@ class Upright:
         """The cells whose column is in the image."""
         u = self.intrinsics[0] * ground.X / ground.Z[:, None] + self.intrinsics[2]
         return (u >= 0) & (u < 1)
+
+    @functools.cached_property
+    def seen(self) -> ground.Cells:
+        """Those of `in_view` that show unmasked, at some height up to the camera's."""
+        x, z = np.meshgrid(ground.X, ground.Z)
+        drops = np.linspace(0, self.ego_from_camera[2, 3], 3)[:, None, None]
+        points = np.stack(np.broadcast_arrays(x, drops, z), axis=-1)
+        alone = dataclasses.replace(self.frame, cameras=(self.camera,))
+        return self.in_view & alone.sees(geometry.transform(self.ego_from_camera, points)).any(
+            axis=0
+        )
+
+    @property
+    def is_plain(self) -> bool:
+        """Within 5° of level and unmasked, like the cameras that PON's protocol was made for."""
+        upside = -self.camera.ego_from_camera[2, 1]
+        return upside > np.cos(np.radians(5)) and not (self.camera.mask or self.camera.view)
 
     def read_images(self) -> list[Image.Image]:
         """The one image."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from data_pipeline import damage, files, sources
+from data_pipeline import damage, files, history, sources
 from data_pipeline.dataset import Dataset
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
@@ -82,6 +82,7 @@ def _holdings(dataset: Dataset, swept: Sequence[Frame]) -> Iterator[str]:
     placed = sum(frame.world_from_ego is not None for frame in frames)
     yield f"{len(frames)} frames with images; scenes: {len({frame.scene for frame in frames})}"
     yield f"{len(swept)} with LiDAR, {labelled} with point labels, {placed} with a world pose"
+    yield history.summary(history.link(frames))
     counts = collections.Counter(camera.name for frame in frames for camera in frame.cameras)
     cameras = {camera.name: camera for frame in frames for camera in frame.cameras}
     for name, camera in list(cameras.items())[:_LISTED]:

@@ -25,8 +25,9 @@ def open_dataset(path: str | Path, *, need_lidar: bool = True) -> Dataset:
     damage.tolerate(damaged, among=len(frames) + len(damaged))
     if not frames:
         raise InputError(f"{dataset.root} has {frames.why_empty()}")
-    log.info("%s: %s.", dataset.root, frames.summary())
-    return dataclasses.replace(dataset, frames=history.link(frames))
+    frames = history.link(frames)
+    log.info("%s: %s; %s.", dataset.root, frames.summary(), history.summary(frames))
+    return dataclasses.replace(dataset, frames=frames)
 
 
 def read(path: str | Path, *, need_lidar: bool) -> Dataset:

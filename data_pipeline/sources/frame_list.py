@@ -173,6 +173,7 @@ def _frame(
         timestamp_us=line.timestamp_us,
         world_from_ego=line.world_from_ego,
         read_boxes=boxes.copy,
+        lacks_boxes="boxes" not in line.model_fields_set,
     )
 
 

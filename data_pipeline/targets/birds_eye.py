@@ -70,21 +70,26 @@ def available(frames: Sequence[Frame], ready_made: Path | None) -> list[str]:
                 f"The map of {scene} lacks {', '.join(sorted(lost))}, which other scenes have. "
                 "Unpack the maps again."
             )
-    return found + list(THINGS if any(frame.read_boxes() for frame in frames) else ())
+    kinds = (classes.NAMES[classes.of_box(box)] for frame in frames for box in frame.read_boxes())
+    return found + list(THINGS if any(kind in THINGS for kind in kinds) else ())
 
 
 class Labeller:
-    """Draws the labels of `names`, or reads them from a folder of PON's `ready_made` PNGs."""
+    """Draws the labels of `names`, or reads them from a folder of PON's `ready_made` PNGs.
 
-    def __init__(self, names: Sequence[str], ready_made: Path | None = None) -> None:
-        self.names, self._ready_made = list(names), ready_made
+    `slots` are the classes of the result. Those that are not among `names` cover nothing.
+    """
+
+    def __init__(
+        self, names: Sequence[str], ready_made: Path | None = None, slots: Sequence[str] = ()
+    ) -> None:
+        self.names, self._ready_made, self.slots = list(names), ready_made, list(slots or names)
 
     def __call__(self, view: Upright) -> Labels:
         if self._ready_made:
             labels = Labels.unpack(_read_png(self._file(view)), len(PON_CLASSES))
-            return labels._replace(
-                covered=labels.covered[..., [*map(PON_CLASSES.index, self.names)]]
-            )
+            stored = dict(zip(PON_CLASSES, labels.covered.transpose(2, 0, 1), strict=True))
+            return Labels(self._stack(stored), labels.known)
         frame, camera_from_ego = view.frame, np.linalg.inv(view.ego_from_camera)
         floors: dict[str, list[ground.Polygon]] = {name: [] for name in ("others", *THINGS)}
         for box in frame.read_boxes():
@@ -99,13 +104,17 @@ class Labeller:
             ]
             drawn |= {name: layer.draw(world_from_ground) for name, layer in layers.items()}
         hidden = occluded(geometry.transform(camera_from_ego, frame.points_in_ego()))
-        covered = np.stack([drawn[name] for name in self.names], axis=-1)
-        return Labels(covered, view.in_view & ~hidden & ~drawn["others"])
+        covered = self._stack(drawn)
+        return Labels(
+            covered, (view.in_view if view.is_plain else view.seen) & ~hidden & ~drawn["others"]
+        )
 
     def check(self, view: Upright) -> None:
         """Refuses a view that lacks a source of labels."""
         if not self._ready_made:
             view.frame.require_lidar().require_points()
+            if set(self.names) & set(THINGS):
+                view.frame.require_boxes()
         elif not self._file(view).is_file():
             raise InputError(f"{self._file(view)}, the labels of {view.id}, does not exist.")
 
@@ -121,6 +130,10 @@ class Labeller:
         for array in (*arrays, view.frame.world_from_ego if layers else 0):
             digest.update((np.round(np.asarray(array), 3) + 0.0).tobytes())
         return digest.hexdigest()[:24]
+
+    def _stack(self, drawn: dict[str, ground.Cells]) -> Bool[np.ndarray, "rows cols slots"]:
+        nothing = np.zeros(ground.SHAPE, bool)
+        return np.dstack([drawn[name] if name in self.names else nothing for name in self.slots])
 
     def _layers(self, frame: Frame) -> dict[str, ground.Layer]:
         return {name: frame.read_map()[name] for name in self.names if name not in THINGS}
@@ -149,7 +162,9 @@ class ViewBuilder(records.Builder[Upright]):
 
     def __init__(self, labeller: Labeller, size: images.Size, method: images.Resampling) -> None:
         self._labeller, self._resizing = labeller, (size, method)
-        self.settings = {"classes": labeller.names, "image_size": size, "resampling": method}
+        self.settings = {"classes": labeller.slots, "image_size": size, "resampling": method}
+        if labeller.names != labeller.slots:
+            self.settings["labelled"] = labeller.names
         self.features = tfds.features.FeaturesDict(
             {
                 "image": tfds.features.Tensor(shape=(), dtype=np.str_),

@@ -52,8 +52,8 @@ def _by_the_models_method(options: Namespace) -> None:
     is_teacher = options.model.startswith("teacher:")
     name = "pop3d" if is_teacher else description.method_of(files.path(options.model))
     _api(name, options.model)
-    if options.overrides and not is_teacher:
-        raise InputError("A trained model's config is fixed. Only teacher:PRESET takes overrides.")
+    if options.overrides and name != "pop3d":
+        raise InputError(f"The config of a trained {name} model is fixed.")
     for owner, flags in _ONLY_FOR.items():
         if owner != name and (given := [flag for flag in flags if vars(options).get(flag)]):
             raise InputError(f"--{given[0]} is for {owner} models, and this is a {name} model.")

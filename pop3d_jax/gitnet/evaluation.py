@@ -1,5 +1,6 @@
 """PON's scores: the IoU of each class, pooled over all known cells of a split."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from data_pipeline import damage, files, upright
 from data_pipeline.dataset import Split
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
+from data_pipeline.sources.nuscenes import layout
 from data_pipeline.targets import birds_eye
 from pop3d_jax import hosts, sharding
 from pop3d_jax.gitnet import fixed_maps
@@ -17,14 +19,23 @@ from pop3d_jax.gitnet.model import Model
 from pop3d_jax.metrics import overlap
 from pop3d_jax.metrics.scores import Scores, percent
 
+log = logging.getLogger(__name__)
 
-def labeller(classes: list[str], split: Split, labels: str | Path | None) -> birds_eye.Labeller:
+
+def labeller(
+    classes: list[str], split: Split, labels: str | Path | None, *, keep_slots: bool = False
+) -> birds_eye.Labeller:
     """For those of `classes` that `split` can label."""
     ready_made = files.path(labels) if labels else None
     available = birds_eye.available(split, ready_made)
     if not (shared := [name for name in classes if name in available]):
-        raise InputError(f"The split '{split.name}' has no map or box of the model's classes.")
-    found = birds_eye.Labeller(shared, ready_made)
+        raise InputError(
+            f"The split '{split.name}' has no map or box that GitNet can use. A box's category "
+            f"must be nuScenes', or one of: {', '.join(birds_eye.THINGS)}."
+        )
+    if lacking := [name for name in classes if name not in shared]:
+        log.warning("The split '%s' has no labels for %s.", split.name, ", ".join(lacking))
+    found = birds_eye.Labeller(shared, ready_made, classes if keep_slots else ())
     for view in upright.views(split):
         found.check(view)
     return found
@@ -32,6 +43,9 @@ def labeller(classes: list[str], split: Split, labels: str | Path | None) -> bir
 
 def evaluate(model: Model, split: Split, *, labels: str | Path | None = None) -> Scores:
     """On all devices and hosts. `labels` is a folder of PON's PNGs, to take instead of drawing."""
+    trained = model.description.recipe.data.train_split
+    if trained == "pon_train" and {f.scene for f in split} & {*layout.official_splits(())[trained]}:
+        log.warning("The model trained on scenes of '%s'. Its own is pon_val.", split.name)
     split = damage.screen(split, lidar=not labels, share=hosts.share)
     return score(model, split, labeller(model.classes, split, labels))
 

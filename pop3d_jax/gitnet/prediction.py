@@ -40,7 +40,7 @@ class Prediction:
     @property
     def seen(self) -> Bool[np.ndarray, "cameras rows cols"]:
         """Whether each cell is in its camera's field of view, hidden or not."""
-        return np.array([view.in_view for view in self.views])
+        return np.array([view.seen for view in self.views])
 
     def merged(self) -> Merged:
         """The mean of the cameras that see each cell, and 0 where none does."""

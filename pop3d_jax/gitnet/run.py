@@ -8,7 +8,6 @@ import jax
 
 from data_pipeline import damage, files, upright
 from data_pipeline.dataset import Part
-from data_pipeline.errors import InputError
 from data_pipeline.records import Builder, Records
 from data_pipeline.sources import open_dataset
 from data_pipeline.sources.nuscenes import maps
@@ -78,15 +77,12 @@ class Run(shared.Run[Upright]):
 
         classes = birds_eye.available(frames, files.path(labels) if labels else None)
         if self.start:
-            if lacking := [name for name in self.start.classes if name not in classes]:
-                raise InputError(f"{init_from} predicts {lacking[0]}, which {data} cannot label.")
             classes = self.start.classes
         elif set(maps.LAYERS) <= set(classes):
             classes = [name for name in classes if name != maps.PAVED]
-        if not classes:
-            raise InputError(f"GitNet learns from maps and boxes, and {data} has neither.")
+        # A class that covers nothing gives no gradient, so those without labels can stay.
+        self.labeller = evaluation.labeller(classes, frames, labels, keep_slots=True)
         log.info("Classes: %s.", ", ".join(classes))
-        self.labeller = evaluation.labeller(classes, frames, labels)
         self._validation_labeller = evaluation.labeller(classes, self.validation, labels)
         self.network = GitNet(recipe.model, len(classes))
         if self.start:
@@ -100,7 +96,7 @@ class Run(shared.Run[Upright]):
         start = f"{checksum(self.start.params):08x}" if self.start else "scratch"
         summary = f"{len(self.training)} images, {self.fingerprint}"
         cameras = fixed_maps.cameras(self.training)
-        return Description(self.recipe, self.labeller.names, cameras, summary, start)
+        return Description(self.recipe, self.labeller.slots, cameras, summary, start)
 
     @functools.cached_property
     def backbone(self) -> Params:

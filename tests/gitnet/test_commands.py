@@ -134,16 +134,34 @@ def test_fine_tuning_the_backbone_with_two_devices_on_a_group(run, options, tmp_
 
 def test_mistakes_are_named(run, options, frame, street_folder, tmp_path, capsys):
     bare = rigs.write(tmp_path / "bare", *(rigs.line_of(frame) | {"id": n} for n in "ab"))
+    box = {"category": "car", "ego_from_box": np.eye(4).tolist(), "size": [4, 2, 1]}
+    line, other = rigs.line_of(frame), {"boxes": [box | {"category": "vehicle"}]}
+    half = rigs.write(tmp_path / "half", line | {"id": "a", "boxes": [box]}, line | {"id": "b"})
+    (both := tmp_path / "both.txt").write_text("a\nb")
+    unknown = rigs.write(tmp_path / "unknown", *(line | other | {"id": n} for n in "ab"))
     out, data = ["--out", tmp_path / "out"], ["--data", street_folder]
     for message, *words in (
         ("--query is for pop3d models", "predict", run, *data, *out, "--query", "car"),
         ("--merge is for gitnet models", "predict", "teacher:cpu", *data, *out, "--merge"),
         ("holds a gitnet model", "search", run, *data, *out, "--query", "car"),
         ("has no map or box", "evaluate", run, "--data", bare, *out),
-        ("has neither", "train", *options, "--data", bare, "--workdir", tmp_path / "new"),
+        ("has no map or box", "train", *options, "--data", bare, "--workdir", tmp_path / "new"),
+        ("must be nuScenes', or one of: car", "evaluate", run, "--data", unknown, *out),
+        ("Frame b has no `boxes`", "evaluate", run, "--data", half, "--split", both, *out),
         ("flip was True", "train", *options, "--workdir", run, "--config.flip=False"),
     ):
         assert cli.main([str(word) for word in words]) == 1
         assert message in capsys.readouterr().err
     with pytest.raises(InputError, match="is gitnet, and this needs pop3d"):
         pop3d.load_recipe("gitnet")
+
+
+def test_fine_tuning_keeps_the_classes_that_have_no_labels(run, frame, teacher_folder, tmp_path):
+    box = {"category": "car", "ego_from_box": geometry.pose([1, 0, 0, 0], [9, 0, 1]).tolist()}
+    line = rigs.with_camera(rigs.line_of(frame)) | {"boxes": [box | {"size": [4, 2, 1]}]}
+    data = rigs.write(tmp_path / "data", *(line | {"id": n} for n in "ab"))
+    recipe = gitnet.load_recipe("gitnet_cpu", tiny.gitnet_overrides(teacher_folder))
+    tuning = gitnet.run.Run(recipe, data, tmp_path, init_from=run)
+    covered, _ = tuning.labeller(tuning.training[0])
+    assert list(tuning.description.classes) == list(PON_CLASSES)
+    assert np.flatnonzero(covered.any(axis=(0, 1))).tolist() == [PON_CLASSES.index("car")]

@@ -188,3 +188,22 @@ def test_the_real_vehicle_drives_on_the_real_raster(sample_data):
     cells, inside = cell_of(view, track)
     covered, _ = Labeller(["paved"])(view)
     assert inside.sum() > 5 and covered[cells].all() and covered.mean() < 0.7
+
+
+def test_what_is_masked_or_above_a_lowered_camera_is_unseen(frame, tmp_path):
+    mount = sensors.MOUNTS["CAM_FRONT"].ego_from_camera
+    level = dataclasses.replace(frame.cameras[0], ego_from_camera=mount)
+    Image.fromarray(np.uint8(255) * (np.indices((32, 64))[1] < 32)).save(tmp_path / "left.png")
+    down = np.eye(4)
+    down[:3, :3] = Rotation.from_euler("X", -30, degrees=True).as_matrix()
+    whole, right, near = (
+        upright.Upright(frame, dataclasses.replace(level, **changes))
+        for changes in ({}, {"mask": tmp_path / "left.png"}, {"ego_from_camera": mount @ down})
+    )
+    assert np.array_equal(whole.seen, whole.in_view)
+    assert not right.seen[:, :100].any() and np.array_equal(
+        right.seen[:, 102:], whole.seen[:, 102:]
+    )
+    # The top of the image is 10.7° below the horizon.
+    assert ground.Z[near.seen.any(axis=1)].max() == pytest.approx(1.51 / 0.189, abs=0.3)
+    assert not Labeller(["car"])(near).known[~near.seen].any()

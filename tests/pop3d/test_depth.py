@@ -127,3 +127,10 @@ def test_points_beyond_the_grid_read_their_own_pixels(untrained, frame):
     points = np.array([[60.0, 30, 20], [60, 13, 6], [1e30, 1e30, 1e30]])
     features = pop3d.load(untrained).predict(frame).features_at(points)
     assert np.isfinite(features).all() and np.abs(features[0] - features[1]).max() > 1e-3
+
+
+def test_frames_without_a_scene_need_share_no_world():
+    frames = tuple(Frame(str(n), (), None, "", 500_000 * n, np.eye(4)) for n in range(3))
+    assert history.summary(history.link(Split("all", frames))).startswith(
+        "0 with earlier frames, for"
+    )

@@ -82,6 +82,7 @@ class Boxes(Paper):
 
     def check(self, frame: Frame) -> None:
         frame.require_lidar()
+        frame.require_boxes()
 
     def point_classes(self, frame: Frame) -> Int[np.ndarray, "points"]:
         return classes.from_boxes(frame, outside=classes.NAMES.index("manmade"))
