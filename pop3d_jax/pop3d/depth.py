@@ -57,6 +57,14 @@ class Depths(NamedTuple):
         both = near + place[..., None] % 1 * (far - near)
         return both[..., 0], both[..., 1]
 
+    @jax.jit
+    def medians(self, cameras: Projections) -> Float[Array, "cameras rows cols 3"]:
+        """The point on each cell's ray that the surface is as likely before as behind."""
+        nearer = jnp.moveaxis(self.bins[..., 1], 1, -1)
+        depth = jnp.vectorize(lambda own: jnp.interp(0.5, own, BINS), signature="(b)->()")(nearer)
+        origins, directions = projection.rays(cameras, *depth.shape[1:])
+        return origins + (depth * self.focal_lengths[:, None, None])[..., None] * directions
+
     def evidence(self, points: Sightings) -> Float[Array, "*points 4"]:
         """What the depths say about points, in numbers of about unit size."""
         own, nearer = self.at(points)

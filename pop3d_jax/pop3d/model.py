@@ -96,7 +96,12 @@ class Model:
             return self._language_at(scene, spec.grid.coordinates(metres))
 
         centres = geometry.transform(ego_from_grid, spec.grid.centres())
-        return Prediction(self, frame, np.asarray(occupancy), ego_from_voxel, features_at, centres)
+        sighted = None
+        if scene.depths:
+            places = np.asarray(scene.depths.medians(scene.image_from_grid))
+            sighted = geometry.transform(ego_from_grid, places[spec.grid.contains(places)])
+        grid = np.asarray(occupancy), ego_from_voxel
+        return Prediction(self, frame, *grid, features_at, centres, sighted)
 
     def _language_at(
         self, scene: Scene, coordinates: Float[np.ndarray, "points 3"]

@@ -49,6 +49,7 @@ class Prediction:
     ego_from_voxel: From grid coordinates, in which voxel i spans i to i + 1, to the vehicle frame.
     features_at: Language features at any finite points, in metres in the vehicle frame.
     voxel_points: Where each voxel's language feature is read, in the vehicle frame.
+    sighted: From a model with a depth head: where in the grid the cells of the images lie.
     """
 
     predictor: Predictor
@@ -57,6 +58,7 @@ class Prediction:
     ego_from_voxel: Transform
     features_at: Callable[[Float[np.ndarray, "points 3"]], Float[np.ndarray, "points d"]]
     voxel_points: Float[np.ndarray, "x y z 3"]
+    sighted: Float[np.ndarray, "points 3"] | None = None
 
     @property
     def occupied(self) -> Bool[np.ndarray, "x y z"]:

@@ -134,3 +134,12 @@ def test_frames_without_a_scene_need_share_no_world():
     assert history.summary(history.link(Split("all", frames))).startswith(
         "0 with earlier frames, for"
     )
+
+
+def test_the_median_of_a_sure_depth_lies_on_its_cells_ray(frame):
+    cameras = np.float32(frame.image_from_ego)
+    logits = np.broadcast_to(50 * np.eye(len(BINS))[20], (6, 2, 4, len(BINS)))
+    points = np.asarray(Depths.of(logits, cameras).medians(cameras))
+    uv, depth = geometry.project(cameras[3], points[3, 1, 0])
+    np.testing.assert_allclose(uv, [1 / 8, 3 / 4], atol=1e-4)
+    np.testing.assert_allclose(depth, BINS[20] * projection.focal_lengths(cameras)[3], rtol=1e-3)

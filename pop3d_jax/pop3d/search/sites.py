@@ -24,6 +24,9 @@ def of(prediction: Prediction) -> Sites:
         points, views = prediction.frame.points_in_ego(), prediction.frame.read_views()
         pairs = language.foreground(points, views, language.pair(points, views))
         points = points[np.unique(pairs.point)]
+    elif prediction.sighted is not None:
+        # Where the voxels miss a thin thing, the road behind it would be found in its place.
+        points = prediction.sighted[prediction.frame.sees(prediction.sighted)]
     else:
         points = prediction.voxel_points[prediction.surface]
     _, cell, counts = np.unique(
