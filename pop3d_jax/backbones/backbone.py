@@ -99,13 +99,15 @@ class Backbone(nn.Module):
     @nn.compact
     def __call__(self, images: Real[Array, "batch h w 3"]) -> list[Float[Array, "batch _ _ _"]]:
         """Maps that cover the padded image, finest first, from RGB values of 0 to 255."""
-        spec = self.spec
-        x = spec.normalise(images, caffe=spec.caffe).astype(self.dtype)
+        spec, x = self.spec, self.normalise(images)
         if spec.is_resnet:
             depth, stages = int(spec.name.removeprefix("resnet")), spec.deformable_stages
             return resnet.ResNet(depth, stages, spec.caffe, remat=self.remat, name="network")(x)[1:]
         size = dinov2.SIZES[spec.name.removeprefix("dinov2-")]
         return [dinov2.Dinov2(size, remat=self.remat, name="network")(x)]
+
+    def normalise(self, images: Real[Array, "batch h w 3"]) -> Float[Array, "batch _ _ 3"]:
+        return self.spec.normalise(images, caffe=self.spec.caffe).astype(self.dtype)
 
 
 def load_weights(spec: BackboneSpec) -> pretrained.Params:
