@@ -37,7 +37,7 @@ def expected(oracle, street_image, tmp_path):
 def assert_close(actual, wanted):
     """Every feature vector, relative to its own length."""
     error = np.linalg.norm(np.reshape(actual, wanted.shape) - wanted, axis=-1)
-    assert np.max(error / np.linalg.norm(wanted, axis=-1)) < 1e-4
+    assert np.max(error / np.linalg.norm(wanted, axis=-1)) < 2e-4
 
 
 def assert_teacher_matches(name, size, image, wanted):

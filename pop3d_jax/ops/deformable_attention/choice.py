@@ -1,7 +1,6 @@
 """Decides, once in a process, whether the fused kernel can be trusted on this machine."""
 
 import contextlib
-import contextvars
 import functools
 import logging
 import os
@@ -20,23 +19,20 @@ from pop3d_jax.ops.deformable_attention.inputs import Inputs, Output, Shapes
 log = logging.getLogger(__name__)
 
 _lock = threading.Lock()
-_portable_only = contextvars.ContextVar("portable_only", default=False)
+_portable_only = jax.make_user_context(False)  # Part of the key of JAX's cached traces.
 
 
 def fused_platform() -> str | None:
     """The platform of JAX's default device, "cpu" or "cuda", if the kernel is ready there."""
     with _lock:
-        return None if _portable_only.get() else _decide()
+        return None if _portable_only.value else _decide()
 
 
 @contextlib.contextmanager
 def portable_only() -> Iterator[None]:
     """For tracing a program that will run where the kernel is not registered."""
-    token = _portable_only.set(True)
-    try:
+    with _portable_only(True):
         yield
-    finally:
-        _portable_only.reset(token)
 
 
 @functools.cache
