@@ -63,8 +63,9 @@ def available(frames: Sequence[Frame], ready_made: Path | None) -> list[str]:
         return list(PON_CLASSES)
     by_scene = {name: f.read_map() for name, f in {f.scene: f for f in frames}.items()}
     found = [n for n in (*maps.LAYERS, maps.PAVED) if all(n in own for own in by_scene.values())]
+    anywhere = {name for own in by_scene.values() for name in own}
     for scene, own in by_scene.items():
-        lost = {name for other in by_scene.values() for name in other} - own.keys()
+        lost = anywhere - own.keys()
         if lost and not set(maps.LAYERS) <= set(found):
             raise InputError(
                 f"The map of {scene} lacks {', '.join(sorted(lost))}, which other scenes have. "
@@ -136,7 +137,9 @@ class Labeller:
         return np.dstack([drawn[name] if name in self.names else nothing for name in self.slots])
 
     def _layers(self, frame: Frame) -> dict[str, ground.Layer]:
-        return {name: frame.read_map()[name] for name in self.names if name not in THINGS}
+        wanted = [name for name in self.names if name not in THINGS]
+        layers = frame.read_map() if wanted else {}
+        return {name: layers[name] for name in wanted}
 
     def _file(self, view: Upright) -> Path:
         if not (self._ready_made and (token := view.frame.read_tokens().get(view.camera.name))):

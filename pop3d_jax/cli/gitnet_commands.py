@@ -5,7 +5,8 @@ from argparse import Namespace
 from tqdm import tqdm
 
 from data_pipeline import damage, files
-from pop3d_jax import gitnet, hosts
+from pop3d_jax import gitnet
+from pop3d_jax.cli.report import report
 
 
 def evaluate(options: Namespace) -> None:
@@ -16,10 +17,7 @@ def evaluate(options: Namespace) -> None:
     else:  # The model's own, since PON trains on scenes of the official validation split.
         own = model.description.recipe.data
         split = dataset.validation_split(own.val_split, own.train_split)
-    scores = gitnet.evaluate(model, split, labels=options.labels)
-    if hosts.is_first():
-        print(scores)
-        scores.save(options.out)
+    report(gitnet.evaluate(model, split, labels=options.labels), options.out)
 
 
 def predict(options: Namespace) -> None:

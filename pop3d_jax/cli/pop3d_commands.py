@@ -6,7 +6,8 @@ from tqdm import tqdm
 
 from data_pipeline import damage, files, retrieval
 from data_pipeline.dataset import Split
-from pop3d_jax import hosts, pop3d
+from pop3d_jax import pop3d
+from pop3d_jax.cli.report import report
 from pop3d_jax.pop3d import evaluation, tally
 from pop3d_jax.pop3d.demo import demo as run_demo
 from pop3d_jax.pop3d.prediction import Predictor
@@ -36,17 +37,11 @@ def evaluate(options: Namespace) -> None:
     if options.part:
         evaluation.count(model, split, queries, part=options.part, **rules).save(options.out)
     else:
-        _report(pop3d.evaluate(model, split, queries, **rules), options)
+        report(pop3d.evaluate(model, split, queries, **rules), options.out)
 
 
 def merge_scores(options: Namespace) -> None:
-    _report(tally.merge([tally.Tally.read(path) for path in options.parts]), options)
-
-
-def _report(scores: pop3d.Scores, options: Namespace) -> None:
-    if hosts.is_first():
-        print(scores)
-        scores.save(options.out)
+    report(tally.merge([tally.Tally.read(path) for path in options.parts]), options.out)
 
 
 def _model_and_frames(options: Namespace, asked: list[str]) -> tuple[Predictor, Split]:

@@ -2,6 +2,7 @@
 
 import functools
 
+import jax
 import numpy as np
 
 from data_pipeline import ground
@@ -9,7 +10,6 @@ from data_pipeline.targets.birds_eye import PON_CLASSES, Labels
 from pop3d_jax.backbones import cache
 from pop3d_jax.gitnet import objective
 from pop3d_jax.gitnet.examples import Example
-from pop3d_jax.gitnet.model import Description
 from pop3d_jax.gitnet.network import GitNet, Inputs
 from pop3d_jax.gitnet.recipe import Recipe
 from pop3d_jax.training import cost
@@ -19,8 +19,7 @@ def dry_run(recipe: Recipe) -> cost.Cost:
     """Compiles the step for `recipe.mesh`, with PON's 14 classes."""
     cost.provide_devices(recipe.mesh)
     network = GitNet(recipe.model, len(PON_CLASSES))
-    params = Description(recipe, PON_CLASSES, (), "none").abstract_params()
-    del params["fixed_maps"]
+    params = jax.eval_shape(network.random_params, jax.random.key(0))
     loss = functools.partial(objective.loss, network)
     return cost.estimate(loss, network.trains, params, nominal_group(recipe), recipe)
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -17,8 +16,7 @@ from pop3d_jax.backbones.pretrained import Params
 from pop3d_jax.gitnet.network import GitNet, Inputs
 from pop3d_jax.gitnet.prediction import Prediction
 from pop3d_jax.gitnet.recipe import Recipe
-from pop3d_jax.ops.deformable_attention import choice
-from pop3d_jax.training.description import Described, read_params
+from pop3d_jax.training.description import Described, Served, read_params
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,8 +62,8 @@ class Model:
 
         With `stablehlo_cameras`, the folder also gets the network as a StableHLO function.
         """
-        program = None if stablehlo_cameras is None else self._serialise(stablehlo_cameras)
-        self.description.export(files.path(folder), self.params, program)
+        served = None if stablehlo_cameras is None else self._served(stablehlo_cameras)
+        self.description.export(files.path(folder), self.params, served)
 
     def predict(self, frame: Frame) -> Prediction:
         views, resize = upright.views([frame]), self.network.spec.backbone.resize
@@ -77,16 +75,11 @@ class Model:
         probabilities, heights = map(np.concatenate, zip(*results, strict=True))
         return Prediction(views, self.classes, probabilities, heights)
 
-    def _serialise(self, cameras: int) -> bytes:
+    def _served(self, cameras: int) -> Served:
         if cameras < 1:
             raise InputError(f"This model cannot take {cameras} cameras.")
         shapes = (cameras, *self.network.spec.backbone.image_size, 3), (cameras, 4)
-        function = jax.jit(functools.partial(_predict, self.network, self.params))
-        with choice.portable_only():
-            exported = jax.export.export(function, platforms=("cpu", "cuda", "tpu"))(
-                *(jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes)
-            )
-        return bytes(exported.serialize())
+        return Served(functools.partial(_predict, self.network, self.params), shapes)
 
 
 @functools.partial(jax.jit, static_argnums=0)

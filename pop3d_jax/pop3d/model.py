@@ -50,10 +50,10 @@ class Model:
 
         With `stablehlo_cameras`, the folder also gets the network as a StableHLO function.
         """
-        program = None
+        served = None
         if stablehlo_cameras is not None:
-            program = serving.serialise(self.network, self.params, stablehlo_cameras)
-        self.description.export(files.path(folder), self.params, program)
+            served = serving.served(self.network, self.params, stablehlo_cameras)
+        self.description.export(files.path(folder), self.params, served)
 
     @property
     def fingerprint(self) -> str:
@@ -81,7 +81,8 @@ class Model:
         images = spec.backbone.resize(frame.read_images())
         if not spec.matcher:
             return Inputs(images, rig)
-        return Inputs(images, rig, stereo.match_frame(spec.backbone, self.params["matcher"], frame))
+        matches = stereo.match_frame(spec.backbone, self.params["matcher"], frame, images)
+        return Inputs(images, rig, matches)
 
     def predict(self, frame: Frame) -> Prediction:
         spec = self.network.spec

@@ -9,13 +9,13 @@ from data_pipeline.errors import InputError
 from data_pipeline.geometry import MIN_DEPTH
 from pop3d_jax.backbones.pretrained import Params
 from pop3d_jax.ops import projection
-from pop3d_jax.ops.deformable_attention import choice
 from pop3d_jax.pop3d import stereo
 from pop3d_jax.pop3d.network import Inputs, Pop3D
 from pop3d_jax.pop3d.planes import Plane, Rig
+from pop3d_jax.training.description import Served
 
 
-def serialise(network: Pop3D, params: Params, cameras: int) -> bytes:
+def served(network: Pop3D, params: Params, cameras: int) -> Served:
     """Holds the weights, and works for any calibration. docs/formats.md has its signature."""
     spec = network.spec
     if cameras < 1 or spec.encoder.camera_embeddings not in (0, cameras):
@@ -40,11 +40,7 @@ def serialise(network: Pop3D, params: Params, cameras: int) -> bytes:
 
     views = 1 + len(history.AGES_US) if spec.matcher else 1, cameras
     shapes = (*views, *spec.backbone.image_size, 3), (*views, 3, 4)
-    with choice.portable_only():
-        exported = jax.export.export(jax.jit(predict), platforms=("cpu", "cuda", "tpu"))(
-            *(jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes)
-        )
-    return bytes(exported.serialize())
+    return Served(predict, shapes)
 
 
 def _seen(plane: Plane, image_from_grid: Float[Array, "cameras 3 4"]) -> Array:

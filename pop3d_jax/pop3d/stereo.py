@@ -104,7 +104,11 @@ def match(
     return jnp.round(127 * jnp.clip(total, -1, 1)).astype(jnp.int8)
 
 
-def match_frame(spec: BackboneSpec, params: Params, frame: Frame) -> Matches:
+def match_frame(
+    spec: BackboneSpec, params: Params, frame: Frame, images: Real[np.ndarray, "cameras h w 3"]
+) -> Matches:
+    """`images` are the frame's own, resized."""
+
     def earlier() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for other in frame.earlier:
             try:
@@ -112,7 +116,7 @@ def match_frame(spec: BackboneSpec, params: Params, frame: Frame) -> Matches:
             except InputError as error:
                 log.warning("Frame %s does without the earlier %s. %s", frame.id, other.id, error)
 
-    return match(spec, params, spec.resize(frame.read_images()), frame.image_from_ego, earlier())
+    return match(spec, params, images, frame.image_from_ego, earlier())
 
 
 class MatchCache(records.Builder[Frame]):
@@ -131,6 +135,8 @@ class MatchCache(records.Builder[Frame]):
         return history.fingerprint(item)
 
     def examples(self, items: Sequence[Frame]) -> Iterator[records.Example]:
-        work = functools.partial(match_frame, self._spec)
+        def work(params: Params, frame: Frame) -> Matches:
+            return match_frame(self._spec, params, frame, self._spec.resize(frame.read_images()))
+
         for matches in sharding.share_out(work, self._replicas, items):
             yield {"matches": np.asarray(matches)}

@@ -2,8 +2,9 @@
 
 import dataclasses
 import json
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 from flax import traverse_util
@@ -12,6 +13,7 @@ from data_pipeline import files
 from data_pipeline.errors import InputError
 from pop3d_jax import presets
 from pop3d_jax.backbones.pretrained import Params
+from pop3d_jax.ops.deformable_attention import choice
 from pop3d_jax.training import checkpoints
 
 FORMAT_VERSION = 1
@@ -29,6 +31,19 @@ _FREE_IN_ANY_RECIPE = (
     "data.validation_frames",
     "model.rematerialise",
 )
+
+
+class Served(NamedTuple):
+    """A function of float32 arrays, to store as StableHLO that runs without this package."""
+
+    function: Callable[..., Any]
+    shapes: Sequence[tuple[int, ...]]
+
+    def serialise(self) -> bytes:
+        export = jax.export.export(jax.jit(self.function), platforms=("cpu", "cuda", "tpu"))
+        with choice.portable_only():
+            exported = export(*(jax.ShapeDtypeStruct(shape, "float32") for shape in self.shapes))
+        return bytes(exported.serialize())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,14 +84,14 @@ class Described:
                 "Restore those settings, or use a new folder."
             )
 
-    def export(self, folder: Path, params: Params, program: bytes | None) -> None:
+    def export(self, folder: Path, params: Params, served: Served | None) -> None:
         if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
             raise InputError(f"{folder} already exists. Remove it, or export to a new folder.")
         with files.atomically(folder) as scratch:
             self.write(scratch / MODEL_FILE)
             checkpoints.write(scratch, {"params": jax.device_get(params)})
-            if program:
-                (scratch / PROGRAM_FILE).write_bytes(program)
+            if served:
+                (scratch / PROGRAM_FILE).write_bytes(served.serialise())
 
 
 def method_of(folder: Path) -> str:
