@@ -22,7 +22,8 @@ def get_config() -> ConfigDict:
     config.log_every = 20
     config.validate_every = 2_000
     config.checkpoint_every = 500
-    config.optimiser = dataclasses.asdict(OptimiserSpec(learning_rate=2e-4, warmup_steps=500))
+    adamw = OptimiserSpec(learning_rate=2e-4, warmup_steps=500, factors={"backbone": 0.1})
+    config.optimiser = dataclasses.asdict(adamw)
     config.mesh = {"data": 0, "model": 1, "shard_state": False}
 
     config.data = {

@@ -23,7 +23,7 @@ def get_config() -> ConfigDict:
     config.log_every = 20
     config.validate_every = 2_000
     config.checkpoint_every = 500
-    adam = OptimiserSpec(learning_rate=2e-4, warmup_steps=500, backbone_factor=1, weight_decay=0)
+    adam = OptimiserSpec(2e-4, warmup_steps=500, factors={"backbone": 1.0}, weight_decay=0)
     config.optimiser = dataclasses.asdict(adam)
     config.mesh = {"data": 0, "model": 1, "shard_state": False}
     config.flip = True

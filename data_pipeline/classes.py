@@ -81,8 +81,13 @@ def from_lidarseg(frame: Frame) -> Int[np.ndarray, "points"]:
     return of_categories(lidar.read_labels(), lidar.labels)
 
 
+def name_of(category: str) -> str:
+    """The class of a nuScenes category, or else the category in a plain spelling."""
+    return CATEGORIES.get(category, category.lower().replace(" ", "_"))
+
+
 def of_box(box: Box) -> int:
-    name = CATEGORIES.get(box.category, box.category.lower().replace(" ", "_"))
+    name = name_of(box.category)
     return NAMES.index(name) if name in NAMES[:FREE] else OTHERS
 
 

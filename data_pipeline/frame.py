@@ -184,6 +184,9 @@ class Frame:
     world_from_ego: Transform | None = None
     read_boxes: Callable[[], list[Box]] = list
     lacks_boxes: bool = False  # Not annotated, which differs from having nothing in it.
+    boxes_only_in_view: bool = False  # What no camera sees is not annotated.
+    # For each point, the number of the boxed object that it is on, or -1.
+    read_instances: Callable[[], Int[np.ndarray, "points"]] | None = None
     read_map: Callable[[], Mapping[str, ground.Layer]] = dict  # The layers of its world, by name.
     read_tokens: Callable[[], Mapping[str, str]] = dict  # The dataset's id of each camera's image.
     earlier: tuple["Frame", ...] = ()

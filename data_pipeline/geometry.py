@@ -29,6 +29,11 @@ def pose(quaternion_wxyz: ArrayLike, translation: ArrayLike) -> Float[np.ndarray
     return matrix
 
 
+def upright_pose(position: ArrayLike, yaw: float) -> Transform:
+    """`yaw` turns x towards y."""
+    return pose([np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)], position)
+
+
 def transform(target_from_source: Float[np.ndarray, "rows 4"], points: Points) -> Points:
     """Applies a 4×4 transform, or a 3×4 projection without its division by depth."""
     # With the coordinates as rows, NumPy's inner loops are long, here and in what follows.

@@ -1,4 +1,4 @@
-"""Point clouds in .bin, .npy, .pcd and .ply files."""
+"""Point clouds in .bin, .npy, .npz, .pcd and .ply files."""
 
 import io
 import os
@@ -28,7 +28,9 @@ def read(path: Path, columns: int) -> Float[np.ndarray, "points 3"]:
             case ".bin":
                 points = np.frombuffer(content, "<f4").reshape(-1, columns)
             case ".npy":
-                points = _npy(content)
+                points = _rows(np.load(io.BytesIO(content), allow_pickle=False))
+            case ".npz":  # As VoteNet stores SUN RGB-D.
+                points = _rows(np.load(io.BytesIO(content), allow_pickle=False)["pc"])
             case ".pcd":
                 points = _pcd(content)
             case _:
@@ -46,8 +48,7 @@ def check(path: Path, columns: int) -> None:
     (_check_length if path.suffix.lower() == ".bin" else read)(path, columns)
 
 
-def _npy(content: bytes) -> np.ndarray:
-    array = np.load(io.BytesIO(content), allow_pickle=False)
+def _rows(array: np.ndarray) -> np.ndarray:
     if array.dtype.names:
         array = np.stack([array[axis].ravel() for axis in "xyz"], axis=1)
     if array.ndim != 2 or array.shape[1] < 3 or array.shape[1] > max(len(array), 16):

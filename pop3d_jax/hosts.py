@@ -1,5 +1,6 @@
 """Several processes that run one command. With only one, nothing here communicates."""
 
+import io
 import json
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -50,9 +51,21 @@ def gather(value: Any) -> list[Any]:
     """Every host's JSON value."""
     if jax.process_count() == 1:
         return [value]
-    text = json.dumps(value).encode()
-    padded = np.frombuffer(text.ljust(int(maximum(len(text)))), np.uint8)
-    return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
+    return [json.loads(own) for own in _gather_bytes(json.dumps(value).encode())]
+
+
+def gather_arrays(arrays: Sequence[np.ndarray]) -> list[list[np.ndarray]]:
+    """Every host's arrays, which may differ in number and shape."""
+    if jax.process_count() == 1:
+        return [list(arrays)]
+    np.savez(buffer := io.BytesIO(), *arrays)
+    return [list(np.load(io.BytesIO(own)).values()) for own in _gather_bytes(buffer.getvalue())]
+
+
+def _gather_bytes(content: bytes) -> list[bytes]:
+    padded = np.frombuffer(content.ljust(int(maximum(len(content)))), np.uint8)
+    rows, lengths = multihost_utils.process_allgather((padded, np.int32(len(content))))
+    return [row[:length].tobytes() for row, length in zip(rows, lengths, strict=True)]
 
 
 def share(work: Callable[[Any], list[Any]], items: Sequence[Any]) -> list[Any]:

@@ -96,7 +96,7 @@ class _Box(_Entry):
 
 class _Line(_Entry):
     id: _Name
-    cameras: Annotated[list[_Camera], Field(min_length=1, max_length=MAX_CAMERAS)]
+    cameras: Annotated[list[_Camera], Field(max_length=MAX_CAMERAS)]
     lidar: _Lidar | None = None
     scene: str = ""
     timestamp_us: Annotated[int, Field(ge=-(2**63), lt=2**63)] = 0
@@ -112,7 +112,7 @@ class _Line(_Entry):
         return self
 
 
-def read(listing: Path, *, need_lidar: bool = True) -> Dataset:
+def read(listing: Path, *, need_lidar: bool = True, need_images: bool = True) -> Dataset:
     root, found = listing.parent, []
     numbers: dict[str, int] = {}
     mask_size = functools.cache(images.read_size)
@@ -122,6 +122,9 @@ def read(listing: Path, *, need_lidar: bool = True) -> Dataset:
         place = f"{listing}, line {number}."
         try:
             line = _Line.model_validate_json(text)
+            if need_images and not line.cameras:
+                raise InputError("cameras: List should have at least 1 item. Only SESS needs none.")
+            line.cameras = line.cameras if need_images else []
             found.append(_frame(root, line, need_lidar, mask_size))
         except pydantic.ValidationError as error:
             if not error.errors()[0]["loc"] and error.errors()[0]["type"] != "value_error":

@@ -76,9 +76,8 @@ def _objects(folder: Path, prefix: str, need_lidar: bool) -> Iterator[Frame | Le
             continue
         rig = _Rig.read(path)
         labels = folder / "label_2" / f"{image.stem}.txt"
-        frame = Frame(
-            name, (), read_boxes=functools.partial(_boxes, labels, rig.ego_from_reference)
-        )
+        boxes = functools.partial(_boxes, labels, rig.ego_from_reference)
+        frame = Frame(name, (), read_boxes=boxes, lacks_boxes=not labels.is_file())
         yield rig.equip(frame, image, need_lidar)
 
 
@@ -141,7 +140,8 @@ class _Rig:
         except ValueError as error:
             raise InputError(f"{self.path}: the intrinsics in P2 {error}.") from error
         camera = Camera(CAMERA, image, size, self.intrinsics, self.ego_from_camera)
-        return dataclasses.replace(frame, cameras=(camera,), lidar=Lidar(points, EGO_FROM_LIDAR, 4))
+        lidar = Lidar(points, EGO_FROM_LIDAR, 4)
+        return dataclasses.replace(frame, cameras=(camera,), lidar=lidar, boxes_only_in_view=True)
 
 
 def _boxes(path: Path, ego_from_reference: Transform) -> list[Box]:

@@ -1,10 +1,10 @@
 """ResNet (He et al. 2016), with frozen batch statistics and optional deformable convolutions."""
 
 import flax.linen as nn
-import jax
 from jaxtyping import Array, Float
 
 from pop3d_jax.backbones import pretrained
+from pop3d_jax.ops.batch_norm import BatchNorm
 from pop3d_jax.ops.convolution import convolve
 from pop3d_jax.ops.deformable_conv import deformable_conv
 
@@ -35,16 +35,9 @@ def conv(width: int, size: int, name: str, stride: int = 1, dilation: int = 1) -
     )
 
 
-class FrozenBatchNorm(nn.Module):
+def frozen_norm(name: str) -> BatchNorm:
     """A few images a device give poor statistics, so the pretrained ones stay."""
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "*pixels c"]) -> Float[Array, "*pixels c"]:
-        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
-        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
-        mean = self.param("running_mean", nn.initializers.zeros, x.shape[-1:])
-        variance = self.param("running_var", nn.initializers.ones, x.shape[-1:])
-        return ((x - mean) * (scale * jax.lax.rsqrt(variance + 1e-5)) + bias).astype(x.dtype)
+    return BatchNorm(frozen=True, name=name)
 
 
 class DeformableConv(nn.Module):
@@ -83,11 +76,11 @@ class Block(nn.Module):
                 y = DeformableConv(width, stride, name="conv2")(y)
             else:
                 y = conv(width, size, f"conv{number}", stride, self.dilation)(y)
-            y = FrozenBatchNorm(name=f"bn{number}")(y)
+            y = frozen_norm(f"bn{number}")(y)
         stride = max(stride for _, _, stride in self.convolutions)
         if stride > 1 or x.shape[-1] != y.shape[-1]:
             x = conv(y.shape[-1], 1, "shortcut_conv", stride)(x)
-            x = FrozenBatchNorm(name="shortcut_bn")(x)
+            x = frozen_norm("shortcut_bn")(x)
         return nn.relu(x + y)
 
 
@@ -131,9 +124,9 @@ class ResNet(nn.Module):
         if self.segmenter:
             for index, width, stride in ((0, 32, 2), (3, 32, 1), (6, 64, 1)):
                 x = conv(width, 3, f"stem_{index}", stride)(x)
-                x = nn.relu(FrozenBatchNorm(name=f"stem_{index + 1}")(x))
+                x = nn.relu(frozen_norm(f"stem_{index + 1}")(x))
         else:
-            x = nn.relu(FrozenBatchNorm(name="bn1")(conv(64, 7, "conv1", stride=2)(x)))
+            x = nn.relu(frozen_norm("bn1")(conv(64, 7, "conv1", stride=2)(x)))
         return nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
 
     @nn.nowrap

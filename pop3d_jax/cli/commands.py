@@ -5,17 +5,20 @@ from types import ModuleType
 
 from data_pipeline import files
 from data_pipeline.errors import InputError
-from pop3d_jax import gitnet, pop3d, presets
-from pop3d_jax.cli import gitnet_commands, pop3d_commands
+from pop3d_jax import gitnet, pop3d, presets, sess
+from pop3d_jax.cli import gitnet_commands, pop3d_commands, sess_commands
 from pop3d_jax.training import description
 
-_METHODS = {"pop3d": pop3d, "gitnet": gitnet}
-_OWN_COMMANDS = {"pop3d": pop3d_commands, "gitnet": gitnet_commands}
-# Options that not every method takes. `--labels` has a meaning in each.
+_METHODS = {"pop3d": pop3d, "gitnet": gitnet, "sess": sess}
+_OWN_COMMANDS = {"pop3d": pop3d_commands, "gitnet": gitnet_commands, "sess": sess_commands}
+# Options that not every method takes.
 _ONLY_FOR = {
-    "pop3d": ("protocol", "prompts", "retrieval", "part", "query", "classes", "ply", "html"),
-    "gitnet": ("merge",),
+    **dict.fromkeys(("protocol", "prompts", "retrieval", "part"), ("pop3d",)),
+    **dict.fromkeys(("query", "classes", "ply", "html"), ("pop3d",)),
+    "merge": ("gitnet",),
+    "labels": ("pop3d", "gitnet"),
 }
+_SERVED_FOR_A_RIG = ("pop3d", "gitnet")
 
 
 def check(options: Namespace) -> None:
@@ -43,8 +46,12 @@ def train(options: Namespace) -> None:
 
 
 def export(options: Namespace) -> None:
-    method = _api(description.method_of(options.run), options.run)
-    method.Model.load(options.run).export(options.out, stablehlo_cameras=options.stablehlo)
+    name = description.method_of(options.run)
+    model = _api(name, options.run).Model.load(options.run)
+    if name in _SERVED_FOR_A_RIG:
+        model.export(options.out, stablehlo_cameras=options.stablehlo)
+    else:
+        model.export(options.out, stablehlo=options.stablehlo is not None)
     print(f"Exported {options.run} to {options.out}")
 
 
@@ -54,9 +61,10 @@ def _by_the_models_method(options: Namespace) -> None:
     _api(name, options.model)
     if options.overrides and name != "pop3d":
         raise InputError(f"The config of a trained {name} model is fixed.")
-    for owner, flags in _ONLY_FOR.items():
-        if owner != name and (given := [flag for flag in flags if vars(options).get(flag)]):
-            raise InputError(f"--{given[0]} is for {owner} models, and this is a {name} model.")
+    for flag, owners in _ONLY_FOR.items():
+        if name not in owners and vars(options).get(flag):
+            owner = " and ".join(owners)
+            raise InputError(f"--{flag} is for {owner} models, and this is a {name} model.")
     getattr(_OWN_COMMANDS[name], options.command)(options)
 
 

@@ -2,12 +2,12 @@
 
 import functools
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
 
 from data_pipeline import damage, files, upright
-from data_pipeline.dataset import Part
 from data_pipeline.records import Builder, Records
 from data_pipeline.sources import open_dataset
 from data_pipeline.sources.nuscenes import maps
@@ -29,32 +29,7 @@ from pop3d_jax.training.monitor import Report
 log = logging.getLogger(__name__)
 
 
-def prepare(
-    recipe: Recipe, data: str | Path, workdir: str | Path, part: Part | None = None
-) -> None:
-    """Draws the labels, and runs any cached backbone, for the images that still need it."""
-    Run(recipe, data, workdir).prepare(part)
-
-
-def train(
-    recipe: Recipe,
-    data: str | Path,
-    workdir: str | Path,
-    *,
-    init_from: str | Path | None = None,
-    profile: bool = False,
-) -> Model:
-    """Prepares what is missing, resumes what exists, and writes `scores.json` into `workdir`.
-
-    `init_from` is an exported model or another run, whose weights replace the random ones.
-    """
-    shared.check_mesh(recipe)
-    run = Run(recipe, data, workdir, init_from)
-    params = run.train(profile=profile)
-    return Model(run.description, params)
-
-
-class Run(shared.Run[Upright]):
+class Run(shared.Run[Upright, Model]):
     def __init__(
         self,
         recipe: Recipe,
@@ -115,19 +90,23 @@ class Run(shared.Run[Upright]):
             else [views]
         )
 
-    def task(self) -> trainer.Task:
+    def stages(self) -> Iterator[shared.Stage]:
         stored = self.prepared()
         make = functools.partial(examples.make_example, self.recipe, self.network.classes)
-        return trainer.Task(
+        task = trainer.Task(
             params=self._first_params(stored[0]),
             trains=self.network.trains,
             loss=functools.partial(objective.loss, self.network),
             validate=self._validate,
             **self.batching(stored, make, self.recipe.group_size),
         )
+        yield task, self.recipe
+
+    def model(self, params: Params) -> Model:
+        return Model(self.description, params)
 
     def scores(self, params: Params) -> Scores:
-        model = Model(self.description, params)
+        model = self.model(params)
         return evaluation.score(model, self.validation, self._validation_labeller)
 
     def _first_params(self, stored: Records) -> Params:
@@ -142,8 +121,11 @@ class Run(shared.Run[Upright]):
         return params | fixed
 
     def _validate(self, params: Params) -> Report:
-        model, data = Model(self.description, params), self.recipe.data
+        model, data = self.model(params), self.recipe.data
         frames = self.validation.spread(data.validation_frames)
         scores = evaluation.score(model, frames, self._validation_labeller)
         shown = {name: value for name, value in scores.metrics.items() if "fixed" not in name}
         return Report(shown, {"maps": model.predict(frames[0]).draw(merge=True)})
+
+
+prepare, train = Run.entry_points()

@@ -37,7 +37,7 @@ class Scores:
         return ""
 
     def _tables(self) -> list[str]:
-        below = {f"{name}_iou" for name in self.classes}
+        below = {f"{name}_{column}" for name in self.classes for column in self.per_class}
         rest = [name for name in self.metrics if name.removeprefix("fixed_") not in below]
         return [
             table("metric", rest, {"%": self.metrics}),

@@ -2,13 +2,14 @@
 
 import functools
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
 import numpy as np
 
 from data_pipeline import damage, history
-from data_pipeline.dataset import Part, Split
+from data_pipeline.dataset import Split
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
 from data_pipeline.keyframes import KeyframeBuilder
@@ -40,35 +41,7 @@ log = logging.getLogger(__name__)
 _FRAMES_FOR_STATISTICS = 64
 
 
-def prepare(
-    recipe: Recipe, data: str | Path, workdir: str | Path, part: Part | None = None
-) -> None:
-    """Runs the teacher, the matcher and any cached backbone on the frames that still need it.
-
-    Each host takes a part of them. So does each job of an array, which names its `part`.
-    """
-    Run(recipe, data, workdir).prepare(part)
-
-
-def train(
-    recipe: Recipe,
-    data: str | Path,
-    workdir: str | Path,
-    *,
-    init_from: str | Path | None = None,
-    profile: bool = False,
-) -> Model:
-    """Prepares what is missing, resumes what exists, and writes `scores.json` into `workdir`.
-
-    `init_from` is an exported model or another run, whose weights replace the random ones.
-    """
-    shared.check_mesh(recipe)
-    run = Run(recipe, data, workdir, init_from)
-    params = run.train(profile=profile)
-    return Model(run.description, params)
-
-
-class Run(shared.Run[Frame]):
+class Run(shared.Run[Frame, Model]):
     uses_kernel = True
     training: Split
 
@@ -122,18 +95,22 @@ class Run(shared.Run[Frame]):
             builders.append(stereo.MatchCache(spec.backbone, params["matcher"]))
         return builders
 
-    def task(self) -> trainer.Task:
+    def stages(self) -> Iterator[shared.Stage]:
         stored, start = self.prepared(), self.start
-        return trainer.Task(
+        task = trainer.Task(
             params=jax.device_get(start.params) if start else self._fresh_params(stored[0]),
             trains=self.network.trains,
             loss=functools.partial(objective.loss, self.recipe, self.network),
             validate=self._validate,
             **self.batching(stored, functools.partial(examples.make_example, self.recipe)),
         )
+        yield task, self.recipe
+
+    def model(self, params: Params) -> Model:
+        return Model(self.description, params)
 
     def scores(self, params: Params) -> Scores:
-        return evaluation.evaluate(Model(self.description, params), self.validation)
+        return evaluation.evaluate(self.model(params), self.validation)
 
     def _fresh_params(self, stored: Records) -> Params:
         recipe = self.recipe
@@ -146,7 +123,7 @@ class Run(shared.Run[Frame]):
         return params
 
     def _validate(self, params: Params) -> Report:
-        model = Model(self.description, params)
+        model = self.model(params)
         frames = self.validation.spread(self.recipe.data.validation_frames)
         picture = model.predict(frames[0]).draw()
         return Report(evaluation.evaluate(model, frames).metrics, {"occupancy": picture})
@@ -176,3 +153,6 @@ def _language_statistics(stored: Records) -> Params:
         raise InputError("No LiDAR point projects into any image. Check the calibration.")
     scale = np.sqrt(features.var(axis=0).mean())
     return {"language_mean": features.mean(axis=0), "language_scale": np.asarray(scale)}
+
+
+prepare, train = Run.entry_points()

@@ -33,7 +33,7 @@ class DeepLabV2(nn.Module):
         branches = []
         for index, dilation in enumerate((6, 12, 18, 24)):
             branch = resnet.conv(self.features, 3, f"conv_{index}", dilation=dilation)(x)
-            branches.append(nn.relu(resnet.FrozenBatchNorm(name=f"bn_{index}")(branch)))
+            branches.append(nn.relu(resnet.frozen_norm(f"bn_{index}")(branch)))
         return functools.reduce(jnp.add, branches)
 
 

@@ -123,7 +123,7 @@ def differences(before: Any, now: Any, free: tuple[str, ...] = ()) -> list[str]:
         for each in (before, now)
     )
     return [
-        f"{key.removeprefix('recipe.')} was {old.get(key)} and is now {new.get(key)}"
+        f"{key.removeprefix('recipe.')} was {old.get(key)!s:.200} and is now {new.get(key)!s:.200}"
         for key in sorted(old | new)
         if old.get(key) != new.get(key) and not key.startswith(free)
     ]

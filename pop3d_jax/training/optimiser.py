@@ -1,45 +1,55 @@
-"""AdamW with clipping, a linear warm-up and a cosine decay."""
+"""AdamW with clipping, a linear warm-up and a decay."""
 
 import dataclasses
+from typing import Annotated, Literal
 
 import jax.numpy as jnp
 import optax
 from flax import traverse_util
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 
 @dataclasses.dataclass(frozen=True)
 class OptimiserSpec:
     """Attributes:
-    backbone_factor: Scales the peak rate of the parameters under `backbone`.
-    initial_rate: Where the warm-up starts, for the backbone too.
-    final_rate: Where the cosine ends, for the backbone too.
+    factors: Scale the peak rate of the parameters under these top-level names.
+    initial_rate: Where the warm-up starts, for all parameters.
+    final_rate: Where a cosine or polynomial decay ends, for all parameters.
+    decay: "polynomial" has the power 0.9, and "drops" divides by ten at each of `drops`.
+    drops: Shares of the steps.
     """
 
     learning_rate: PositiveFloat
     warmup_steps: NonNegativeInt
-    backbone_factor: PositiveFloat = 0.1
+    factors: dict[str, PositiveFloat] = dataclasses.field(default_factory=dict)
     initial_rate: NonNegativeFloat = 1e-5
     final_rate: NonNegativeFloat = 1e-6
+    decay: Literal["cosine", "polynomial", "drops"] = "cosine"
+    drops: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = ()
     weight_decay: NonNegativeFloat = 0.01
     max_gradient_norm: PositiveFloat = 35.0
 
 
 def schedule(spec: OptimiserSpec, steps: int, factor: float = 1.0) -> optax.Schedule:
-    """As in the paper, the cosine runs from step 0 and the warm-up replaces its beginning."""
+    """As in POP-3D, the decay runs from step 0 and the warm-up replaces its beginning."""
     peak = factor * spec.learning_rate
     warmup = optax.linear_schedule(spec.initial_rate, peak, max(spec.warmup_steps, 1))
-    cosine = optax.cosine_decay_schedule(peak, steps, alpha=spec.final_rate / peak)
-    return lambda step: jnp.where(step < spec.warmup_steps, warmup(step), cosine(step))
+    drops = {round(share * steps): 0.1 for share in spec.drops}
+    decay = {
+        "cosine": optax.cosine_decay_schedule(peak, steps, alpha=spec.final_rate / peak),
+        "polynomial": optax.polynomial_schedule(peak, spec.final_rate, 0.9, steps),
+        "drops": optax.piecewise_constant_schedule(peak, drops),
+    }[spec.decay]
+    return lambda step: jnp.where(step < spec.warmup_steps, warmup(step), decay(step))
 
 
 def create(spec: OptimiserSpec, steps: int) -> optax.GradientTransformation:
-    def group(path: tuple[object, ...], _: object) -> str:
-        return "backbone" if path[0] == "backbone" else "rest"
+    def group(path: tuple[str, ...], _: object) -> str:
+        return path[0] if path[0] in spec.factors else "rest"
 
     groups = {
         name: optax.adamw(schedule(spec, steps, factor), weight_decay=spec.weight_decay)
-        for name, factor in (("backbone", spec.backbone_factor), ("rest", 1.0))
+        for name, factor in (spec.factors | {"rest": 1.0}).items()
     }
     return optax.chain(
         optax.clip_by_global_norm(spec.max_gradient_norm),

@@ -8,7 +8,7 @@ import logging
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 import jax
 import numpy as np
@@ -32,9 +32,11 @@ class Named(Protocol):
 
 
 Item = TypeVar("Item", bound=Named)
+Trained = TypeVar("Trained")
+Stage: TypeAlias = tuple[trainer.Task, trainer.TrainingSpec]
 
 
-class Run(abc.ABC, Generic[Item]):
+class Run(abc.ABC, Generic[Item, Trained]):
     """A recipe applied to a dataset. Each costly part is built when first needed."""
 
     uses_kernel = False  # That of deformable attention.
@@ -54,14 +56,51 @@ class Run(abc.ABC, Generic[Item]):
     def description(self) -> Described: ...
 
     @abc.abstractmethod
-    def task(self) -> trainer.Task: ...
+    def stages(self) -> Iterator[Stage]:
+        """What to train, in order."""
+
+    @abc.abstractmethod
+    def model(self, params: Params) -> Trained: ...
 
     @abc.abstractmethod
     def scores(self, params: Params) -> Scores:
         """On the whole validation split."""
 
+    @classmethod
+    def entry_points(cls: Any) -> tuple[Callable[..., None], Callable[..., Trained]]:
+        """A method's `prepare` and `train`. Its run takes (recipe, data, workdir, init_from)."""
+
+        def prepare(
+            recipe: Any, data: str | Path, workdir: str | Path, part: Part | None = None
+        ) -> None:
+            """Stores what training needs of the items that still lack it.
+
+            Each host takes a part of them. So does each job of an array, which names its `part`.
+            """
+            cls(recipe, data, workdir).prepare(part)
+
+        def train(
+            recipe: Any,
+            data: str | Path,
+            workdir: str | Path,
+            *,
+            init_from: str | Path | None = None,
+            profile: bool = False,
+        ) -> Trained:
+            """Prepares what is missing, resumes what exists, and writes WORKDIR/scores.json.
+
+            `init_from` is an exported model or another run, whose weights replace the random ones.
+            """
+            sharding.training_mesh(recipe.mesh, recipe.batch_size)  # Before any data is read.
+            run = cls(recipe, data, workdir, init_from)
+            return run.model(run.train(profile=profile))
+
+        return prepare, train
+
     def prepare(self, part: Part | None = None) -> None:
-        """Each host takes a part of the items. So does each job of an array, which names it."""
+        if not self.builders:
+            log.info("This preset trains on the files as they are, so there is nothing to prepare.")
+            return
         if part:
             own = self.training[part.number :: part.total]
             for builder in self.builders:
@@ -78,7 +117,8 @@ class Run(abc.ABC, Generic[Item]):
                 log.warning("Some hosts lack the fused attention kernel, so none uses it.")
                 stack.enter_context(choice.portable_only())
             self.claim_folder()
-            params = trainer.train(self.task(), self._spec, self.workdir, profile=profile)
+            for task, spec in self.stages():
+                params = trainer.train(task, spec, self.workdir, profile=profile)
             scores = self.scores(params)
             if hosts.is_first():
                 scores.save(self.workdir / "scores.json")
@@ -110,16 +150,21 @@ class Run(abc.ABC, Generic[Item]):
 
     def batching(
         self,
-        stored: Sequence[Records],
+        stored: Sequence[Sequence[Example]],
         make: Callable[[Example, np.random.Generator], Any],
         group: int | None = None,
+        among: Sequence[int] | None = None,
     ) -> dict[str, Any]:
-        """The `batches` and `names` of a task. With `group`, an example stacks that many items."""
-        count, size = len(self.training), group or 1
+        """The `batches` and `names` of a task, from all training items or `among` some of them.
+
+        With `group`, an example stacks that many items.
+        """
+        chosen = range(len(self.training)) if among is None else among
+        count, size = len(chosen), group or 1
         order = {"batch_size": self._spec.batch_size * size, "seed": self._spec.seed}
 
         def example(index: int, rng: np.random.Generator) -> Any:
-            return make(functools.reduce(operator.or_, (each[index] for each in stored)), rng)
+            return make(merged(stored, chosen[index]), rng)
 
         def grouped(array: np.ndarray) -> np.ndarray:
             return array.reshape(-1, size, *array.shape[1:]) if group else array
@@ -131,7 +176,7 @@ class Run(abc.ABC, Generic[Item]):
                 yield from (jax.tree.map(grouped, batch) for batch in flat)
 
         def names(step: int) -> list[str]:
-            return [self.training[index].id for index in loader.indices(count, step, **order)]
+            return [self.training[chosen[i]].id for i in loader.indices(count, step, **order)]
 
         return {"batches": batches, "names": names}
 
@@ -140,6 +185,6 @@ class Run(abc.ABC, Generic[Item]):
         builder.build(self.prepared_folder, by_key, len(self.training))
 
 
-def check_mesh(spec: trainer.TrainingSpec) -> None:
-    """Refuses a wrong one before any data is read."""
-    sharding.training_mesh(spec.mesh, spec.batch_size)
+def merged(stored: Sequence[Sequence[Example]], index: int) -> Example:
+    """What all builders made of one item."""
+    return functools.reduce(operator.or_, (each[index] for each in stored))

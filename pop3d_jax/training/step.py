@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
-import jax.numpy as jnp
 import optax
 from flax import traverse_util
 from jax.sharding import Mesh
@@ -12,10 +11,14 @@ from jaxtyping import Array, Float
 
 from pop3d_jax import sharding
 from pop3d_jax.backbones.pretrained import Params
+from pop3d_jax.ops.batch_norm import STATISTICS
 
 Metrics: TypeAlias = dict[str, Float[Array, ""]]
-# From all parameters, one example and a random key, to the loss and its named terms.
-Loss: TypeAlias = Callable[[Params, Any, Array], tuple[Float[Array, ""], Metrics]]
+# From all parameters, one example and a random key, to the loss and its named terms. Among those,
+# `STATISTICS` may hold a tree for `Track`.
+Loss: TypeAlias = Callable[[Params, Any, Array], tuple[Float[Array, ""], dict[str, Any]]]
+# After each update, sets what no gradient trains, given the mean of the examples' statistics.
+Track: TypeAlias = Callable[[Params, Params], Params]
 
 # On a CPU, XLA drops the barriers of `jax.checkpoint` early, and then undoes the rematerialisation.
 _KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
@@ -55,6 +58,7 @@ def make_step(
     optimiser: optax.GradientTransformation,
     mesh: Mesh,
     layout: State | None = None,
+    track: Track | None = None,
 ) -> jax.stages.Wrapped:
     """Builds `step(state, batch, key)`, which consumes `state`. `layout` holds its shardings.
 
@@ -69,7 +73,7 @@ def make_step(
 
         zeros = optax.tree.zeros_like(trainable(params, trains))
         total, metrics = jax.lax.scan(accumulate, zeros, examples)
-        return total, jax.tree.map(jnp.mean, metrics)
+        return total, jax.tree.map(lambda each: each.mean(axis=0), metrics)
 
     def step(state: State, batch: Any, key: Array) -> tuple[State, Metrics]:
         keys = jax.random.split(key, len(jax.tree.leaves(batch)[0]))
@@ -78,6 +82,8 @@ def make_step(
         trained = trainable(state.params, trains)
         updates, optimiser_state = optimiser.update(mean, state.optimiser, trained)
         params = _updated(state.params, optax.tree.add(trained, updates))
+        statistics = metrics.pop(STATISTICS, {})
+        params = track(params, statistics) if track else params
         return State(params, optimiser_state), metrics | {"gradient_norm": optax.tree.norm(mean)}
 
     everywhere = sharding.replicated(mesh)

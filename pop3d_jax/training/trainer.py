@@ -20,7 +20,7 @@ from pop3d_jax.backbones.pretrained import Params
 from pop3d_jax.training import checkpoints, optimiser
 from pop3d_jax.training.feed import Feed
 from pop3d_jax.training.monitor import Monitor, Report
-from pop3d_jax.training.step import Loss, Metrics, State, make_step, trainable
+from pop3d_jax.training.step import Loss, Metrics, State, Track, make_step, trainable
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +50,9 @@ class Task:
         batches: Some rows of the endless batches that follow a given step.
         names: What the examples of a step, counted from 1, are called.
         validate: Scores and pictures for some parameters. Every host calls it.
+        track: Updates running statistics and the like.
+        after: The last step of an earlier stage in the same folder. Its newest parameters then
+            replace `params`, and the optimiser and its schedule start afresh.
     """
 
     params: Params
@@ -58,6 +61,8 @@ class Task:
     batches: Callable[[int, Sequence[int]], Iterator[Any]]
     names: Callable[[int], Sequence[str]]
     validate: Callable[[Params], Report]
+    track: Track | None = None
+    after: int = 0
 
 
 class Preempted(Exception):
@@ -71,18 +76,23 @@ def train(task: Task, spec: TrainingSpec, run: Path, *, profile: bool = False) -
     uninterrupted one would, on any mesh.
     """
     mesh = sharding.training_mesh(spec.mesh, spec.batch_size)
-    log.info(
-        "Batches of %d on a mesh of %d×%d, of %d devices.",
-        *(spec.batch_size, *mesh.devices.shape, jax.device_count()),
-    )
-    adamw = optimiser.create(spec.optimiser, spec.steps)
-    rate = optimiser.schedule(spec.optimiser, spec.steps)
-    first, state = _resume(run, State(task.params, adamw.init(trainable(task.params, task.trains))))
+    adamw = optimiser.create(spec.optimiser, spec.steps - task.after)
+    rate = optimiser.schedule(spec.optimiser, spec.steps - task.after)
+    fresh = State(task.params, adamw.init(trainable(task.params, task.trains)))
+    first, state = _resume(run, fresh)
     if first >= spec.steps:
         return state.params
+    if first > task.after:
+        log.info("Resuming from step %d.", first)
+    else:
+        state = State(state.params, jax.tree.map(np.array, fresh.optimiser))
+    log.info(
+        "Steps %d to %d, in batches of %d on a mesh of %d×%d, of %d devices.",
+        *(first + 1, spec.steps, spec.batch_size, *mesh.devices.shape, jax.device_count()),
+    )
     layout = sharding.of_state(state, mesh, spec.mesh.shard_state)
     state = jax.tree.map(hosts.spread, state, layout)
-    train_step = make_step(task.loss, task.trains, adamw, mesh, layout)
+    train_step = make_step(task.loss, task.trains, adamw, mesh, layout, task.track)
 
     steps = range(first + 1, spec.steps + 1)
     with contextlib.ExitStack() as stack:
@@ -112,7 +122,7 @@ def train(task: Task, spec: TrainingSpec, run: Path, *, profile: bool = False) -
             means = _finite_means(pending, step, task.names)
             means["seconds_per_step"] = (time.monotonic() - since) / len(pending)
             means["data_wait_seconds"] = feed.take_seconds_waited() / len(pending)
-            monitor.training(step, means | {"learning_rate": float(rate(step - 1))})
+            monitor.training(step, means | {"learning_rate": float(rate(step - task.after - 1))})
             if saving:
                 copy = hosts.to_numpy(state)
                 if hosts.is_first():
@@ -132,7 +142,6 @@ def _resume(run: Path, fresh: State) -> tuple[int, State]:
     if checkpoints.steps(run):
         step, trees = checkpoints.read_newest(run, fresh._asdict())
         state = State(**trees)
-        log.info("Resuming from step %d.", step)
     if len(found := set(hosts.gather(step))) > 1:
         raise InputError(f"The hosts find steps {sorted(found)} in {run}. They must share it.")
     return step, state

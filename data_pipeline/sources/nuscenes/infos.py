@@ -76,7 +76,7 @@ def _frames(
         # Without a scene, the recording stands in. A sweep's file name starts with it.
         scene = str(info.get("scene_name") or info.get("scene_token") or names[-1].split("__")[0])
         names = [f"samples/{sensor}/{name}" for sensor, name in zip(SENSORS, names, strict=True)]
-        if lacking := present.lack(token, scene, names, need_lidar):
+        if lacking := present.lack(token, scene, names, SENSORS if need_lidar else CAMERAS):
             yield lacking
             continue
         cameras = []

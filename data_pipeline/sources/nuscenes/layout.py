@@ -46,6 +46,10 @@ def archives(releases: Sequence[str]) -> dict[str, str]:
     return found
 
 
+def sensors(*, images: bool, lidar: bool) -> tuple[str, ...]:
+    return CAMERAS * images + (LIDAR,) * lidar
+
+
 class SensorFiles:
     """Lists each folder under `root` once. Asking a bucket about every file would take hours."""
 
@@ -64,13 +68,13 @@ class SensorFiles:
         return filename in self._found
 
     def lack(
-        self, token: str, scene: str, filenames: Sequence[str], need_lidar: bool
+        self, token: str, scene: str, filenames: Sequence[str], needed: Sequence[str]
     ) -> LeftOut | None:
         """Why a keyframe cannot be used, given its files in the order of `SENSORS`."""
-        needed = SENSORS if need_lidar else CAMERAS
         if self._found.issuperset(filenames):
             return None
-        absent = {s: name for s, name in zip(needed, filenames, strict=False) if name not in self}
+        both = zip(SENSORS, filenames, strict=True)
+        absent = {sensor: name for sensor, name in both if sensor in needed and name not in self}
         if not absent:
             return None
         reason = f"no file for {', '.join(absent)}"

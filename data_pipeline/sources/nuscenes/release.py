@@ -26,14 +26,14 @@ def table_folders(root: Path) -> list[Path]:
     return list(found.values())
 
 
-def read(root: Path, *, need_lidar: bool = True) -> Dataset:
+def read(root: Path, *, need_lidar: bool = True, need_images: bool = True) -> Dataset:
     """Reads every release under `root`. A frame's id is its sample token."""
     releases = [_Release(folder) for folder in table_folders(root)]
     found: list[Frame | LeftOut] = []
     label_names: dict[int, str] = {}
     for release in releases:
         with release.naming_faults():
-            found += release.frames(need_lidar)
+            found += release.frames(layout.sensors(images=need_images, lidar=need_lidar))
             label_names |= release.label_names()
     names = [release.folder.name for release in releases]
     splits, archives = layout.official_splits(names), layout.archives(names)
@@ -81,7 +81,7 @@ class _Release:
                 "Unpack them again, all from one release."
             ) from error
 
-    def frames(self, need_lidar: bool) -> Iterator[Frame | LeftOut]:
+    def frames(self, needed: Sequence[str]) -> Iterator[Frame | LeftOut]:
         table, labels = tables.keyframes(self.folder), self._label_files()
         for token, scene in table.incomplete:
             yield LeftOut(token, scene, "a sensor missing from sample_data.json")
@@ -92,7 +92,7 @@ class _Release:
             for row in rows:
                 token, scene, time_us, sweep, filenames = table.rows[row]
                 points, world_from_ego = self.root / filenames[-1], table.world_from_ego[row]
-                yield self._present.lack(token, scene, filenames, need_lidar) or Frame(
+                yield self._present.lack(token, scene, filenames, needed) or Frame(
                     id=token,
                     cameras=_Cameras(self.root, table, row),
                     lidar=Lidar(points, ego_from_lidar[row], labels=labels.get(sweep), track=track),

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.random import Generator
 
-from data_pipeline.geometry import Transform
+from data_pipeline.geometry import Transform, upright_pose
 from data_pipeline.sources.street import objects
-from data_pipeline.sources.street.scene import Scene, Skin, Solid, Thing, upright_pose
+from data_pipeline.sources.street.scene import Scene, Skin, Solid, Thing
 
 BEYOND = 70.0  # Metres of street before the start of the drive, and after its end.
 KERB = 0.14

@@ -14,7 +14,7 @@ from jaxtyping import Float, Int
 from scipy.spatial import ConvexHull
 
 from data_pipeline import geometry
-from data_pipeline.geometry import Transform
+from data_pipeline.geometry import Transform, upright_pose
 
 Vector: TypeAlias = tuple[float, float, float]
 Planes: TypeAlias = Float[np.ndarray, "faces 4"]  # Inside is where plane @ (x, y, z, 1) <= 0.
@@ -30,10 +30,6 @@ def hull(vertices: Sequence[Sequence[float]] | Float[np.ndarray, "vertices 3"]) 
 def mirrored(*outline: Vector) -> Planes:
     """A shape with left-right symmetry, from the (x, z, width) of its outline seen side-on."""
     return hull([(x, (1 + side * width) / 2, z) for x, z, width in outline for side in (-1, 1)])
-
-
-def upright_pose(position: Vector, yaw: float) -> Transform:
-    return geometry.pose([np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)], position)
 
 
 @dataclasses.dataclass(frozen=True)

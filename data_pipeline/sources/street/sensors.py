@@ -7,9 +7,9 @@ from jaxtyping import Float, Int
 from PIL import Image
 
 from data_pipeline import geometry
-from data_pipeline.geometry import Transform
+from data_pipeline.geometry import Transform, upright_pose
 from data_pipeline.sources.street import casting
-from data_pipeline.sources.street.scene import Scene, Vector, upright_pose
+from data_pipeline.sources.street.scene import Scene, Vector
 from data_pipeline.sources.street.shading import Shader
 
 SUPERSAMPLING = 2

@@ -12,10 +12,10 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from data_pipeline.classes import CATEGORIES
-from data_pipeline.geometry import Transform
+from data_pipeline.geometry import Transform, upright_pose
 from data_pipeline.sources.nuscenes import LIDAR
 from data_pipeline.sources.nuscenes.tables import Row
-from data_pipeline.sources.street.scene import Scene, upright_pose
+from data_pipeline.sources.street.scene import Scene
 
 RELEASE = "v1.0-street"
 BOX_MARGIN = np.array([0.05, 0.05, 0.01])  # Metres. Thin below, to leave out the ground.

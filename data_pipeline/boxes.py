@@ -1,0 +1,90 @@
+"""Upright boxes as rows of seven numbers: the centre, the length, width and height, and the yaw.
+
+The yaw turns the length from x towards y. What takes `Rows` works on NumPy and JAX arrays alike.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from data_pipeline.frame import Box
+
+Rows: TypeAlias = Any
+Boxes: TypeAlias = Float[np.ndarray, "*boxes 7"]
+
+CENTRE, SIZE, YAW = np.s_[..., :3], np.s_[..., 3:6], np.s_[..., 6]
+_SQUARE = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]]) / 2  # Anticlockwise.
+
+
+def of(boxes: Sequence[Box]) -> Float[np.ndarray, "boxes 7"]:
+    """Pitch and roll are dropped."""
+    poses = np.reshape([box.ego_from_box for box in boxes], (-1, 4, 4))
+    yaw = np.arctan2(poses[:, 1, 0], poses[:, 0, 0])
+    return np.column_stack([poses[:, :3, 3], np.reshape([b.size for b in boxes], (-1, 3)), yaw])
+
+
+def turn(x: Rows, y: Rows, angle: Rows) -> tuple[Rows, Rows]:
+    xp = angle.__array_namespace__()
+    cos, sin = xp.cos(angle), xp.sin(angle)
+    return cos * x - sin * y, sin * x + cos * y
+
+
+def contain(boxes: Float[Rows, "*n 7"], points: Float[Rows, "*n 3"]) -> Bool[Rows, "*n"]:
+    """The leading axes broadcast."""
+    x, y, z = (points[..., axis] - boxes[..., axis] for axis in range(3))
+    along, across = turn(x, y, -boxes[YAW])
+    length, width, height = (boxes[..., axis] / 2 for axis in range(3, 6))
+    return (abs(along) <= length) & (abs(across) <= width) & (abs(z) <= height)
+
+
+def count_points(
+    boxes: Float[np.ndarray, "boxes 7"], points: Float[np.ndarray, "points 3"]
+) -> np.ndarray:
+    points = points[np.argsort(points[:, 0])]
+    reach = np.hypot(boxes[:, 3], boxes[:, 4]) / 2
+    first, last = (np.searchsorted(points[:, 0], boxes[:, 0] + s * reach) for s in (-1.01, 1.01))
+    strips = zip(boxes, first, last, strict=True)
+    return np.array([contain(box, points[a:b]).sum() for box, a, b in strips], int)
+
+
+def hulls(boxes: Float[Rows, "*boxes 7"]) -> Float[Rows, "*boxes 7"]:
+    """The smallest boxes without yaw that hold them."""
+    xp = boxes.__array_namespace__()
+    x, y, z, length, width, height, yaw = xp.unstack(boxes, axis=-1)
+    cos, sin = abs(xp.cos(yaw)), abs(xp.sin(yaw))
+    size = cos * length + sin * width, sin * length + cos * width, height
+    return xp.stack([x, y, z, *size, 0 * yaw], axis=-1)
+
+
+def outlines(boxes: Boxes) -> Float[np.ndarray, "*boxes 4 2"]:
+    """The corners seen from above, anticlockwise from the front left."""
+    x, y = np.moveaxis(_SQUARE * boxes[..., None, 3:5], -1, 0)
+    return np.stack(turn(x, y, boxes[YAW][..., None]), axis=-1) + boxes[..., None, :2]
+
+
+def iou(a: Boxes, b: Boxes) -> Float[np.ndarray, "*boxes"]:
+    """Of the volumes. The leading axes broadcast."""
+    a, b = np.broadcast_arrays(a, b)
+    top = np.minimum(a[..., 2] + a[..., 5] / 2, b[..., 2] + b[..., 5] / 2)
+    bottom = np.maximum(a[..., 2] - a[..., 5] / 2, b[..., 2] - b[..., 5] / 2)
+    reach = (np.hypot(a[..., 3], a[..., 4]) + np.hypot(b[..., 3], b[..., 4])) / 2
+    near = (top > bottom) & (np.linalg.norm(a[..., :2] - b[..., :2], axis=-1) < reach)
+    shared = np.zeros(near.shape)
+    shared[near] = _shared_area(a[near], b[near]) * (top - bottom)[near]
+    return shared / np.maximum(a[SIZE].prod(axis=-1) + b[SIZE].prod(axis=-1) - shared, 1e-12)
+
+
+def _shared_area(a: Float[np.ndarray, "n 7"], b: Float[np.ndarray, "n 7"]) -> np.ndarray:
+    """Clamped onto `b`, the outline of `a` encloses their overlap. That has no special cases."""
+    x, y = np.moveaxis(outlines(a) - b[:, None, :2], -1, 0)
+    starts = np.stack(turn(x, y, -b[:, None, 6]), axis=-1)
+    edges, half = np.roll(starts, -1, axis=1) - starts, b[:, None, 3:5] / 2
+    # An edge bends where it crosses the line of one of the four sides.
+    safe = np.where(np.abs(edges) < 1e-12, 1, edges)
+    bends = np.concatenate([0 * x[..., None], (half - starts) / safe, (-half - starts) / safe], -1)
+    along = np.sort(bends.clip(0, 1))[..., None]
+    path = (starts[:, :, None] + along * edges[:, :, None]).reshape(len(a), 20, 2)
+    x, y = np.moveaxis(path.clip(-half, half), -1, 0)
+    return np.abs(np.sum(x * np.roll(y, -1, axis=1) - y * np.roll(x, -1, axis=1), axis=1)) / 2

@@ -1,0 +1,145 @@
+"""Point clouds without images: ScanNet and SUN RGB-D as VoteNet prepares them, and bare files."""
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Int
+
+from data_pipeline import files, geometry
+from data_pipeline.dataset import Dataset, Split
+from data_pipeline.errors import InputError
+from data_pipeline.frame import Box, Frame, Lidar
+
+LAYOUTS = (
+    "VoteNet's ScanNet has sceneNNNN_NN_vert.npy, and its SUN RGB-D has "
+    "sunrgbd_pc_bbox_votes_50k_v1_train/NNNNNN_pc.npz."
+)
+# By their NYU40 ids.
+SCANNET_CLASSES = {
+    3: "cabinet",
+    4: "bed",
+    5: "chair",
+    6: "sofa",
+    7: "table",
+    8: "door",
+    9: "window",
+    10: "bookshelf",
+    11: "picture",
+    12: "counter",
+    14: "desk",
+    16: "curtain",
+    24: "refrigerator",
+    28: "shower_curtain",
+    33: "toilet",
+    34: "sink",
+    36: "bathtub",
+    39: "garbage_bin",
+}
+SUNRGBD_CLASSES = dict(
+    enumerate("bed table sofa chair toilet desk dresser night_stand bookshelf bathtub".split())  # noqa: SIM905
+)
+_BARE = (".npy", ".pcd", ".ply")  # A .bin file does not say how many columns it has.
+
+
+def read(root: Path) -> Dataset | None:
+    if root.is_file():
+        return _bare(root.parent, [root] * (root.suffix.lower() in _BARE))
+    return _scannet(root) or _sunrgbd(root) or _bare(root, sorted(root.iterdir()))
+
+
+def _scannet(root: Path) -> Dataset | None:
+    """`root` is the prepared folder or the one around it. Scans of one room make a scene."""
+    inner = root / "scannet_train_detection_data"
+    folder, frames = inner if inner.is_dir() else root, []
+    for points in sorted(folder.glob("scene*_vert.npy")):
+        name = points.name.removesuffix("_vert.npy")
+        boxes = folder / f"{name}_bbox.npy"
+        frames.append(
+            Frame(
+                name,
+                (),
+                Lidar(points, np.eye(4)),
+                scene=name.split("_")[0],
+                read_boxes=functools.partial(_scannet_boxes, boxes),
+                lacks_boxes=not boxes.is_file(),
+                read_instances=functools.partial(_scannet_instances, folder, name),
+            )
+        )
+    lists = {name: folder.parent / f"meta_data/scannetv2_{name}.txt" for name in ("train", "val")}
+    splits = {name: files.read_text(path).split() for name, path in lists.items() if path.is_file()}
+    return Dataset(root, "ScanNet", Split.of("all", frames), splits) if frames else None
+
+
+def _scannet_boxes(path: Path) -> list[Box]:
+    rows = _rows(path, SCANNET_CLASSES, 7, "the centre, the size and an NYU40 id")
+    return [Box(SCANNET_CLASSES[r[6]], geometry.upright_pose(r[:3], 0), r[3:6]) for r in rows]
+
+
+def _scannet_instances(folder: Path, name: str) -> Int[np.ndarray, "points"]:
+    count = len(files.read_array(folder / f"{name}_vert.npy"))
+    paths = [folder / f"{name}_{kind}_label.npy" for kind in ("ins", "sem")]
+    instances, kinds = labels = [files.read_array(path) for path in paths]
+    for path, own in zip(paths, labels, strict=True):
+        if own.shape != (count,):
+            raise InputError(f"{path} holds {own.size} labels for {count} points.")
+    boxed = np.isin(kinds, list(SCANNET_CLASSES)) & (instances > 0)  # 0 is not annotated.
+    numbers = np.full(count, -1)
+    numbers[boxed] = np.unique(instances[boxed], return_inverse=True)[1]
+    return numbers
+
+
+def _sunrgbd(root: Path) -> Dataset | None:
+    """`root` is one prepared folder, or the one around both. Version 1 of the boxes comes first."""
+    versions = (sorted(root.glob(f"sunrgbd_pc_bbox_votes_50k_v{n}_*")) for n in (1, 2))
+    frames, splits = [], {}
+    for folder in next(filter(None, versions), [root]):
+        own = []
+        for points in sorted(folder.glob("[0-9]*_pc.npz")):
+            name = points.name.removesuffix("_pc.npz")
+            boxes = folder / f"{name}_bbox.npy"
+            own.append(
+                Frame(
+                    name,
+                    (),
+                    Lidar(points, np.eye(4)),
+                    scene=name,
+                    read_boxes=functools.partial(_sunrgbd_boxes, boxes),
+                    lacks_boxes=not boxes.is_file(),
+                )
+            )
+        frames += own
+        if folder.name.endswith(("_train", "_val")):
+            splits[folder.name.rpartition("_")[2]] = [frame.id for frame in own]
+    return Dataset(root, "SUN RGB-D", Split.of("all", frames), splits) if frames else None
+
+
+def _sunrgbd_boxes(path: Path) -> list[Box]:
+    rows = _rows(path, SUNRGBD_CLASSES, 8, "the centre, half the size, the heading and a class")
+    # Its heading runs clockwise.
+    return [
+        Box(SUNRGBD_CLASSES[r[7]], geometry.upright_pose(r[:3], -r[6]), 2 * r[3:6]) for r in rows
+    ]
+
+
+def _rows(path: Path, classes: Mapping[int, str], columns: int, meaning: str) -> np.ndarray:
+    rows = files.read_array(path)
+    if not rows.size:
+        return np.empty((0, columns))
+    if rows.shape[1:] != (columns,) or rows.dtype.kind not in "fiu":
+        raise InputError(f"{path} has the shape {rows.shape}. Each row must hold {meaning}.")
+    if not (np.isfinite(rows).all() and (rows[:, 3:6] >= 0).all()):
+        raise InputError(f"{path} has a negative size, or a number that is not finite.")
+    if unknown := set(rows[:, -1].tolist()) - set(classes):
+        raise InputError(f"{path} has the class {min(unknown):g}, none of {list(classes)}.")
+    return rows.astype(float)
+
+
+def _bare(root: Path, paths: list[Path]) -> Dataset | None:
+    frames = [
+        Frame(path.name, (), Lidar(path, np.eye(4)), scene=path.name, lacks_boxes=True)
+        for path in paths
+        if path.suffix.lower() in _BARE and not path.name.startswith(".")
+    ]
+    return Dataset(root, "point clouds", Split.of("all", frames)) if frames else None

@@ -1,0 +1,146 @@
+"""What a detector reads of a frame: points with their heights, and the boxes that it is taught."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from etils import epy
+from jaxtyping import Float, Int
+from pydantic import NonNegativeFloat, PositiveInt
+from scipy.spatial import KDTree
+
+from data_pipeline import boxes, classes, records
+from data_pipeline.errors import InputError
+from data_pipeline.frame import Frame
+
+with epy.lazy_imports():
+    import tensorflow_datasets as tfds
+
+_MARGIN = 4.0  # Metres beyond the reach, so that boxes at its edge keep their points.
+_GROUND_CELL, _GROUND_CELLS, _GROUND_QUANTILE = 2.0, 48, 0.1
+_CLEARANCE, _CEILING, _VOXEL = 0.25, 4.5, 0.2
+_FEWEST_TAUGHT = 3  # Points in a box of a street.
+
+
+@dataclasses.dataclass(frozen=True)
+class CloudSpec:
+    """Attributes:
+    points: How many the network is given.
+    reach: 0 for a room. For a street, the metres within which boxes are scored.
+    """
+
+    points: PositiveInt
+    reach: NonNegativeFloat
+
+
+class Objects(NamedTuple):
+    boxes: Float[np.ndarray, "boxes 7"]
+    classes: Int[np.ndarray, "boxes"]
+
+
+def read_points(frame: Frame) -> Float[np.ndarray, "points 3"]:
+    """In the vehicle frame: those that are finite, and in the space that boxes cover."""
+    points = frame.points_in_ego()
+    points = points[np.isfinite(points[:, 0])]
+    return points[frame.sees(points)] if frame.boxes_only_in_view else points
+
+
+def read_objects(frame: Frame, names: Sequence[str]) -> Objects:
+    """The boxes of these classes."""
+    frame.require_boxes()
+    own = [box for box in frame.read_boxes() if classes.name_of(box.category) in names]
+    numbers = [names.index(classes.name_of(box.category)) for box in own]
+    return Objects(boxes.of(own), np.array(numbers, int))
+
+
+def cloud(spec: CloudSpec, points: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "kept 4"]:
+    """Adds the height above the floor.
+
+    A street also loses its ground, its treetops and the excess of points near the sensor, which
+    would otherwise take up most of the network's few centres.
+    """
+    points = points[np.hypot(*points[:, :2].T) < spec.reach + _MARGIN] if spec.reach else points
+    if not len(points):
+        return np.empty((0, 4))
+    if not spec.reach:
+        return np.column_stack([points, points[:, 2] - np.percentile(points[:, 2], 0.99)])
+    height = points[:, 2] - _ground(points)
+    standing = np.column_stack([points, height])[(height > _CLEARANCE) & (height < _CEILING)]
+    return standing[_first_in_each(standing[:, :3] / _VOXEL)[0]]
+
+
+def _ground(points: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "points"]:
+    """A low quantile of the lowest points of the nearest cells, which spread out as rings do."""
+    order = np.argsort(points[:, 2])
+    first, cell = _first_in_each(points[order, :2] / _GROUND_CELL)
+    lowest = points[order[first]]
+    ranks = range(1, min(_GROUND_CELLS, len(lowest)) + 1)
+    _, near = KDTree(lowest[:, :2]).query(lowest[:, :2], ranks)
+    return np.quantile(lowest[near, 2], _GROUND_QUANTILE, axis=1)[cell][np.argsort(order)]
+
+
+def _first_in_each(coordinates: Float[np.ndarray, "points axes"]) -> tuple[np.ndarray, np.ndarray]:
+    """The first point in each unit cell that has any, and the number of each point's cell."""
+    keys = np.floor(coordinates).astype(np.int64) @ (1 << 20) ** np.arange(coordinates.shape[1])
+    return np.unique(keys, return_index=True, return_inverse=True)[1:]
+
+
+def sample(count: int, wanted: int, rng: np.random.Generator, drop: float = 0.0) -> np.ndarray:
+    """Indices that repeat only after all have appeared. Up to the share `drop` never do."""
+    kept = max(round(count * (1 - drop * rng.random())), 1)
+    return np.resize(rng.permutation(count)[:kept], wanted)
+
+
+class CloudBuilder(records.Builder[Frame]):
+    """Of a frame that `lacks_boxes`, no label is read."""
+
+    name = "clouds"
+
+    def __init__(self, spec: CloudSpec, names: Sequence[str]) -> None:
+        self._spec, self._names = spec, names
+        self.settings = {"reach": spec.reach, "classes": list(names)}
+        self.features = tfds.features.FeaturesDict(
+            {
+                "points": records.tensor(np.float32, None, 4),
+                "boxes": records.tensor(np.float32, None, 7),
+                "classes": records.tensor(np.int32, None),
+                "instances": records.tensor(np.int32, None),
+            }
+        )
+
+    def key(self, item: Frame) -> str:
+        digest = hashlib.sha256(item.fingerprint().encode())
+        for array in self._labels(item):
+            digest.update((array.round(3) + 0.0).tobytes())
+        return digest.hexdigest()[:24]
+
+    def examples(self, items: Sequence[Frame]) -> Iterator[records.Example]:
+        for frame in items:
+            points, (rows, kinds, instances) = (
+                cloud(self._spec, read_points(frame)),
+                self._labels(frame),
+            )
+            if not len(points):
+                raise InputError(
+                    f"{frame.require_lidar().points} has no point for the network to read. Remove "
+                    "the frame, or check that it is in metres with z up."
+                )
+            if len(instances) not in (0, len(points)):
+                raise InputError(f"Not all points of {frame.id} are finite. Prepare it again.")
+            if self._spec.reach:
+                taught = boxes.count_points(rows, points[:, :3]) >= _FEWEST_TAUGHT
+                rows, kinds = rows[taught], kinds[taught]
+            yield {
+                "points": points.astype(np.float32),
+                "boxes": rows.astype(np.float32),
+                "classes": kinds.astype(np.int32),
+                "instances": instances.astype(np.int32),
+            }
+
+    def _labels(self, frame: Frame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        if frame.lacks_boxes:
+            return np.empty((0, 7)), np.empty(0), np.empty(0)
+        read = None if self._spec.reach else frame.read_instances
+        return *read_objects(frame, self._names), read() if read else np.empty(0)

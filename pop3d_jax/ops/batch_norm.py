@@ -1,0 +1,48 @@
+"""Batch normalisation whose running statistics are parameters that no gradient trains."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from flax import traverse_util
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
+
+STATISTICS = "statistics"
+
+
+class BatchNorm(nn.Module):
+    """It uses the running statistics, unless the collection `STATISTICS` is mutable and not frozen.
+
+    Then it uses those of the batch, and leaves them in that collection for `follow`.
+    """
+
+    frozen: bool = False
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*rows c"]) -> Float[Array, "*rows c"]:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
+        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
+        mean = self.param("running_mean", nn.initializers.zeros, x.shape[-1:])
+        variance = self.param("running_var", nn.initializers.ones, x.shape[-1:])
+        if self.is_mutable_collection(STATISTICS) and not (self.frozen or self.is_initializing()):
+            rows = x.reshape(-1, x.shape[-1]).astype(jnp.float32)
+            mean = rows.mean(axis=0)
+            variance = jnp.maximum(jnp.square(rows).mean(axis=0) - mean**2, 0)
+            unbiased = variance * len(rows) / max(len(rows) - 1, 1)
+            self.put_variable(STATISTICS, "running_mean", mean)
+            self.put_variable(STATISTICS, "running_var", unbiased)
+        return ((x - mean) * (scale * jax.lax.rsqrt(variance + 1e-5)) + bias).astype(x.dtype)
+
+
+def is_running(path: str) -> bool:
+    return path.endswith((".running_mean", ".running_var"))
+
+
+def follow(params: dict[str, Any], statistics: dict[str, Any], rate: ArrayLike) -> dict[str, Any]:
+    """Moves the running statistics towards those of a batch."""
+    flat, batch = map(traverse_util.flatten_dict, (params, statistics))
+    moved = optax.incremental_update(batch, {path: flat[path] for path in batch}, rate)
+    return traverse_util.unflatten_dict(flat | moved)

@@ -1,0 +1,103 @@
+"""The operations of PointNet++ (Qi et al. 2017), each on one cloud. Use `jax.vmap` for a batch.
+
+Distances are compared for a block of centres at a time, so memory never holds all pairs.
+"""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+_BLOCK = 256
+_WORD = 32
+
+
+def squared_distances(a: Float[Array, "*n 3"], b: Float[Array, "*n 3"]) -> Float[Array, "*n"]:
+    """The leading axes broadcast. A matrix product would lose the digits of near points."""
+    x, y, z = (jnp.square(a[..., axis] - b[..., axis]) for axis in range(3))
+    return x + y + z
+
+
+def farthest_points(points: Float[Array, "points 3"], count: int) -> Int[Array, "count"]:
+    """From point 0, each next is the farthest from those chosen. So fewer are a prefix of more."""
+    points = jax.lax.stop_gradient(points)
+    x, y, z = points.T
+
+    def choose(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
+        gaps, last = state
+        px, py, pz = points[last]
+        gaps = jnp.minimum(gaps, jnp.square(x - px) + jnp.square(y - py) + jnp.square(z - pz))
+        return (gaps, _argmax(gaps)), last
+
+    start = jnp.full(len(points), jnp.inf, points.dtype), jnp.int32(0)
+    return jax.lax.scan(choose, start, length=count)[1]
+
+
+def _argmax(values: Float[Array, "n"]) -> Int[Array, ""]:
+    def by_rows(values: Array) -> Array:
+        """A CPU vectorises `max` but not `argmax`."""
+        rows = jnp.pad(values, (0, -len(values) % 128), constant_values=-1).reshape(-1, 128)
+        row = rows.max(axis=1).argmax()
+        return 128 * row + rows[row].argmax()
+
+    return jax.lax.platform_dependent(values, cpu=by_rows, default=jnp.argmax)
+
+
+def ball_query(
+    points: Float[Array, "points 3"], centres: Float[Array, "centres 3"], radius: float, count: int
+) -> Int[Array, "centres count"]:
+    """The first `count` points strictly within `radius`, padded with the first; or else point 0.
+
+    Each point's answer takes one bit, so that finding the first few needs no sort.
+    """
+    points, centres = jax.lax.stop_gradient((points, centres))
+    padded = jnp.pad(points, ((0, -len(points) % _WORD), (0, 0)), constant_values=jnp.inf)
+    x, y, z = padded.reshape(-1, _WORD, 3).T
+    bits = jnp.uint32(1) << jnp.arange(_WORD, dtype=jnp.uint32)[:, None]
+
+    def around(centre: Float[Array, "3"]) -> Int[Array, "count"]:
+        gaps = jnp.square(x - centre[0]) + jnp.square(y - centre[1]) + jnp.square(z - centre[2])
+        words = jnp.where(gaps < radius**2, bits, 0).sum(axis=0)
+        ends = jnp.cumsum(_ones(words))
+        ranks = jnp.where(jnp.arange(count) < ends[-1], jnp.arange(count), 0)
+        word = jnp.searchsorted(ends, ranks, side="right", method="scan_unrolled")
+        bit = _select(words[word], ranks - ends[word] + _ones(words[word]))
+        return jnp.where(ends[-1] > 0, _WORD * word + bit, 0)
+
+    return jax.lax.map(around, centres, batch_size=_BLOCK)
+
+
+def _ones(words: Array) -> Array:
+    return jax.lax.population_count(words).astype(jnp.int32)
+
+
+def _select(words: Array, ranks: Int[Array, "n"]) -> Int[Array, "n"]:
+    """The place of each word's set bit that has `ranks` others below it, by bisection."""
+    place = jnp.zeros_like(words)
+    for step in (16, 8, 4, 2, 1):
+        below = _ones(words & (jnp.uint32(1) << place + step) - 1)
+        place = jnp.where(below <= ranks, place + step, place)
+    return place.astype(jnp.int32)
+
+
+def group(values: Float[Array, "points c"], indices: Int[Array, "*n"]) -> Float[Array, "*n c"]:
+    return values.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def interpolate(
+    values: Float[Array, "known c"], known: Float[Array, "known 3"], wanted: Float[Array, "n 3"]
+) -> Float[Array, "n c"]:
+    """From the three nearest known points, weighted by their inverse distances."""
+
+    def nearest(point: Float[Array, "3"]) -> tuple[Int[Array, "3"], Float[Array, "3"]]:
+        gaps, indices = squared_distances(known, point), []
+        for _ in range(3):  # On a CPU, `top_k` takes several times as long.
+            indices.append(gaps.argmin())
+            gaps = jnp.where(jnp.arange(len(known)) == indices[-1], jnp.inf, gaps)
+        chosen = jnp.stack(indices)
+        return chosen, jnp.sqrt(squared_distances(known[chosen], point))
+
+    known, wanted = jax.lax.stop_gradient((known, wanted))
+    indices, distances = jax.lax.map(nearest, wanted, batch_size=_BLOCK)
+    weights = 1 / (distances + 1e-8)
+    weights = (weights / weights.sum(axis=1, keepdims=True)).astype(values.dtype)
+    return jnp.sum(weights[..., None] * group(values, indices), axis=1)

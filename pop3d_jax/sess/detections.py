@@ -1,0 +1,77 @@
+"""The boxes found in one scan: choosing them among the proposals, and saving them."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float, Int, UInt8
+from PIL import Image
+
+from data_pipeline import boxes, files
+from pop3d_jax.viewer import plan
+
+FORMAT_VERSION = 1
+FEWEST_POINTS, _LEAST_OBJECTNESS, _MOST_OVERLAP = 5, 0.05, 0.25
+_DRAWN_FROM = 0.3
+
+
+@dataclasses.dataclass(frozen=True)
+class Detections:
+    """In the frame of `points`, by falling objectness. `data_pipeline.boxes` explains the rows."""
+
+    points: Float[np.ndarray, "points 3"]
+    names: Sequence[str]
+    boxes: Float[np.ndarray, "n 7"]
+    objectness: Float[np.ndarray, "n"]
+    probabilities: Float[np.ndarray, "n classes"]
+
+    @property
+    def classes(self) -> Int[np.ndarray, "n"]:
+        return self.probabilities.argmax(axis=1)
+
+    @property
+    def scores(self) -> Float[np.ndarray, "n classes"]:
+        return self.objectness[:, None] * self.probabilities
+
+    def chosen(self) -> "Detections":
+        """Without those that are unlikely, nearly empty, or overlap a likelier of their class."""
+        order = np.argsort(-self.objectness, kind="stable")
+        order = order[self.objectness[order] > _LEAST_OBJECTNESS]
+        order = order[boxes.count_points(self.boxes[order], self.points) >= FEWEST_POINTS]
+        order = order[suppress(self.boxes[order], self.classes[order])]
+        kept = self.boxes[order], self.objectness[order], self.probabilities[order]
+        return Detections(self.points, self.names, *kept)
+
+    def save(self, path: str | Path) -> None:
+        rows = zip(self.boxes.round(4).tolist(), self.classes, self.scores.max(axis=1), strict=True)
+        entries = [
+            {
+                "category": self.names[kind],
+                "score": round(float(score), 4),
+                "centre": box[:3],
+                "size": box[3:6],
+                "yaw": box[6],
+            }
+            for box, kind, score in sorted(rows, key=lambda row: -row[2])
+        ]
+        files.write_json(files.path(path), {"format_version": FORMAT_VERSION, "boxes": entries})
+
+    def draw(self) -> UInt8[np.ndarray, "h w 3"]:
+        """From above, with the boxes that score at least 0.3."""
+        shown = self.scores.max(axis=1) >= _DRAWN_FROM
+        return plan.draw(self.points, self.boxes[shown], self.classes[shown], self.names)
+
+    def save_picture(self, path: str | Path) -> None:
+        with files.atomically(files.path(path)) as scratch:
+            Image.fromarray(self.draw()).save(scratch)
+
+
+def suppress(rows: Float[np.ndarray, "n 7"], classes: Int[np.ndarray, "n"]) -> np.ndarray:
+    """Which boxes, best first, survive greedy suppression. Their hulls stand in for them."""
+    hulls = boxes.hulls(rows)
+    rivals = (boxes.iou(hulls[:, None], hulls) > _MOST_OVERLAP) & (classes[:, None] == classes)
+    alive = np.ones(len(rows), bool)
+    for index, own in enumerate(np.triu(rivals, 1)):
+        alive &= ~(own & alive[index])
+    return alive

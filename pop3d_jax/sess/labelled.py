@@ -1,0 +1,59 @@
+"""Which training scans count as labelled."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from data_pipeline.dataset import Dataset, Split
+from data_pipeline.errors import InputError
+from data_pipeline.targets import clouds
+from pop3d_jax.sess.model import Model
+from pop3d_jax.sess.recipe import DataSpec
+
+UNLABELLED = "unlabelled"
+_DRAWS = 1000
+
+
+def choose(spec: DataSpec, dataset: Dataset, training: Split, names: Sequence[str]) -> list[str]:
+    """Their ids, in the order of `training`."""
+    chosen = _listed(dataset.split(spec.labelled), training) if spec.labelled else None
+    chosen = chosen or _drawn(spec, training, names)
+    return [frame.id for frame in training if frame.id in chosen]
+
+
+def unlabelled(model: Model, dataset: Dataset) -> Split:
+    """The training scans whose boxes the model never saw, for a transductive evaluation."""
+    data, seen = model.description.recipe.data, set(model.description.labelled)
+    training, _ = dataset.training_splits(data.train_split, data.val_split)
+    if not seen & training.ids:
+        raise InputError(f"The model did not train on {dataset.root}. Give another split.")
+    if not (rest := tuple(f for f in training if f.id not in seen and not f.lacks_boxes)):
+        raise InputError("No training scan has boxes that the model has not seen.")
+    return Split(UNLABELLED, rest)
+
+
+def _listed(listed: Split, training: Split) -> set[str]:
+    if outside := listed.ids - training.ids:
+        raise InputError(
+            f"data.labelled names {len(outside)} scans outside the training split, such as "
+            f"{min(outside)}. Remove them, or validation could score training data."
+        )
+    for frame in listed:
+        frame.require_boxes()
+    return listed.ids
+
+
+def _drawn(spec: DataSpec, training: Split, names: Sequence[str]) -> set[str]:
+    """Among the scans that have boxes. Of many draws, the first that shows the most classes."""
+    annotated = sorted(
+        (frame for frame in training if not frame.lacks_boxes and frame.read_boxes()),
+        key=lambda frame: frame.id,
+    )
+    shown = np.zeros((len(annotated), len(names)), bool)
+    for row, frame in zip(shown, annotated, strict=True):
+        row[clouds.read_objects(frame, names).classes] = True
+    count = min(max(round(spec.labelled_share * len(training)), 1), len(annotated))
+    rng = np.random.default_rng(spec.labelled_seed)
+    draws = (rng.choice(len(annotated), count, replace=False) for _ in range(_DRAWS))
+    best = max(draws, key=lambda draw: shown[draw].any(axis=0).sum())
+    return {annotated[index].id for index in best}
