@@ -76,6 +76,15 @@ def stamp(source: Path) -> list[int]:
     return [local.st_size, local.st_mtime_ns, local.st_ctime_ns]
 
 
+def sketch(source: Path) -> bytes:
+    """A file's size and 4 KiB at each end: reading all of nuScenes would take hours."""
+    with source.open("rb") as file:
+        start = file.read(4096)
+        file.seek(0, os.SEEK_END)
+        file.seek(max((size := file.tell()) - 4096, 0))
+        return start + str(size).encode() + file.read()
+
+
 @contextlib.contextmanager
 def atomically(target: Path) -> Iterator[Path]:
     """Yields a local scratch path for a file or folder, and moves it to `target` on success.

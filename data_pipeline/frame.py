@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -231,10 +230,7 @@ class Frame:
         return geometry.transform(lidar.ego_from_lidar, lidar.read())
 
     def fingerprint(self, *more_files: Path, lidar: bool = True) -> str:
-        """Changes with the calibration or the sensor files, but not when the data is moved.
-
-        A file enters by its size and 4 KiB at each end: reading all of nuScenes would take hours.
-        """
+        """Changes with the calibration or the sensor files, but not when the data is moved."""
         lenses = [camera.view.lens for camera in self.cameras if camera.view]
         digest = hashlib.sha256((self.id + "".join(map(repr, lenses))).encode())
         matrices = [camera.pixel_from_ego for camera in self.cameras]
@@ -246,9 +242,5 @@ class Frame:
             # Rounded, because the last bits differ between machines. Adding 0 turns -0 into 0.
             digest.update((matrix.round(4) + 0.0).tobytes())
         for path in (*paths, *more_files):
-            with path.open("rb") as file:
-                digest.update(file.read(4096))
-                file.seek(0, os.SEEK_END)
-                file.seek(max((size := file.tell()) - 4096, 0))
-                digest.update(str(size).encode() + file.read())
+            digest.update(files.sketch(path))
         return digest.hexdigest()[:24]

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import IO, Literal, TypeAlias
 
 import numpy as np
-from jaxtyping import Real
-from PIL import ExifTags, Image
+from jaxtyping import Real, UInt8
+from PIL import ExifTags, Image, ImageOps
 
 from data_pipeline.errors import InputError
 
@@ -32,7 +32,7 @@ def read_size(path: Path) -> Size:
 
 def read(path: Path, size: Size) -> Image.Image:
     with _opened(path, size) as (image, _):
-        return _rgb(image)
+        return rgb(image)
 
 
 def check(path: Path, size: Size) -> None:
@@ -46,8 +46,30 @@ def check(path: Path, size: Size) -> None:
             image.load()
 
 
+def read_photo(path: Path, rotated: Literal["turn", "refuse", "ignore"]) -> Image.Image:
+    """`rotated` says what to do about an EXIF orientation."""
+    with _opened(path, aligned_with="labels" if rotated == "refuse" else None) as (image, _):
+        return rgb(ImageOps.exif_transpose(image) if rotated == "turn" else image)
+
+
+def check_photo(path: Path) -> None:
+    """Reads only the header."""
+    with _opened(path, aligned_with=None):
+        pass
+
+
+def read_mask(path: Path) -> UInt8[np.ndarray, "h w"]:
+    """One number for each pixel: its grey value or, with a palette, its index."""
+    with _opened(path, aligned_with=None) as (image, _):
+        values = np.atleast_3d(np.asarray(image))
+    coloured = values.shape[2] > 2 and np.ptp(values[..., :3], axis=2).any()
+    if coloured or not 0 <= int(values.min()) <= int(values.max()) <= 255:
+        raise InputError(f"{path} holds colours or values over 255. A mask has one byte a pixel.")
+    return values[..., 0].astype(np.uint8)
+
+
 def decode_image(encoded: bytes) -> Image.Image:
-    return _rgb(Image.open(io.BytesIO(encoded)))
+    return rgb(Image.open(io.BytesIO(encoded)))
 
 
 def encode_image(image: Image.Image, quality: int = 95) -> bytes:
@@ -73,7 +95,7 @@ def resize_images(
     return np.stack([one(image) for image in images])
 
 
-def _rgb(image: Image.Image) -> Image.Image:
+def rgb(image: Image.Image) -> Image.Image:
     image.load()
     if image.mode.startswith("I;16"):  # Pillow would clip these, not scale them.
         values = np.asarray(image)
@@ -83,17 +105,21 @@ def _rgb(image: Image.Image) -> Image.Image:
 
 
 @contextlib.contextmanager
-def _opened(path: Path, size: Size | None = None) -> Iterator[tuple[Image.Image, IO[bytes]]]:
-    too_large = f"{path} has more than {MAX_PIXELS:,} pixels. Shrink it, and its intrinsics."
+def _opened(
+    path: Path, size: Size | None = None, aligned_with: str | None = "calibration"
+) -> Iterator[tuple[Image.Image, IO[bytes]]]:
+    too_large = f"{path} has more than {MAX_PIXELS:,} pixels. Shrink it"
+    too_large += ", and its intrinsics." if aligned_with == "calibration" else "."
     try:
         with path.open("rb") as file:
             image = Image.open(file, formats=("JPEG", "PNG", "WEBP"))
             if image.width * image.height > MAX_PIXELS:
                 raise InputError(too_large)
-            if "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation, 1) > 1:
+            tags = image.getexif() if aligned_with and "exif" in image.info else {}
+            if tags.get(ExifTags.Base.Orientation, 1) > 1:
                 raise InputError(
-                    f"{path} has an EXIF orientation, so its calibration could be for either way "
-                    "up. Store the pixels as they were calibrated, without that tag."
+                    f"{path} has an EXIF orientation, so its {aligned_with} could be for either way "
+                    "up. Store the pixels the way up that is meant, without that tag."
                 )
             if size not in (None, (image.height, image.width)):
                 raise InputError(

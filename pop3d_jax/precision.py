@@ -5,9 +5,12 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax import traverse_util
+
+from pop3d_jax.ops.batch_norm import STATISTICS
 
 Precision: TypeAlias = Literal["auto", "bfloat16", "float32"]
 
@@ -33,3 +36,17 @@ def computing(precision: Precision, params: dict[str, Any], keep: str) -> Iterat
     exact = jax.default_matmul_precision("float32")
     with exact if dtype == jnp.float32 else contextlib.nullcontext():
         yield dict(traverse_util.path_aware_map(cast, params))
+
+
+def apply(
+    module: nn.Module,
+    precision: Precision,
+    params: dict[str, Any],
+    inputs: Any,
+    *,
+    training: bool = False,
+) -> tuple[Any, dict[str, Any]]:
+    """A module's output and, in `training`, the statistics that its batch normalisation used."""
+    with computing(precision, params, keep=r"(^|\.)(BatchNorm_\d+|norm|bn\d?|\w+_bn)\.") as own:
+        both: Any = module.apply({"params": own}, inputs, mutable=[STATISTICS] * training)
+    return both[0], both[1].get(STATISTICS, {})

@@ -16,7 +16,7 @@ from pydantic import PositiveInt
 
 from data_pipeline.errors import InputError
 from data_pipeline.images import Resampling, resize_images
-from pop3d_jax.backbones import dinov2, pretrained, resnet
+from pop3d_jax.backbones import dinov2, pretrained, resnet, wide_resnet
 
 IMAGENET_MEAN = np.array([123.675, 116.28, 103.53], np.float32)
 IMAGENET_STD = np.array([58.395, 57.12, 57.375], np.float32)
@@ -38,7 +38,13 @@ class BackboneSpec:
     """
 
     name: Literal[
-        "resnet18", "resnet50", "resnet101", "dinov2-small", "dinov2-base", "dinov2-large"
+        "resnet18",
+        "resnet50",
+        "resnet101",
+        "dinov2-small",
+        "dinov2-base",
+        "dinov2-large",
+        "wide-resnet38",
     ]
     weights: str
     image_size: tuple[PositiveInt, PositiveInt]
@@ -56,17 +62,25 @@ class BackboneSpec:
         return self.name.startswith("resnet")
 
     @property
+    def is_wide_resnet(self) -> bool:
+        return self.name == "wide-resnet38"
+
+    @property
+    def _strides(self) -> tuple[int, int]:
+        """That of the finest map, and that to which images are padded."""
+        return (8, 32) if self.is_resnet else (2, 1) if self.is_wide_resnet else (dinov2.PATCH,) * 2
+
+    @property
     def padded_size(self) -> tuple[int, int]:
         """The image size after padding, below and to the right, to whole strides."""
-        stride = 32 if self.is_resnet else dinov2.PATCH
-        height, width = (pixels + -pixels % stride for pixels in self.image_size)
+        height, width = (pixels + -pixels % self._strides[1] for pixels in self.image_size)
         return height, width
 
     @property
     def finest_size(self) -> tuple[int, int]:
         """The rows and columns of the finest map."""
-        (height, width), stride = self.padded_size, 8 if self.is_resnet else dinov2.PATCH
-        return height // stride, width // stride
+        rows, cols = (-(-pixels // self._strides[0]) for pixels in self.padded_size)
+        return rows, cols
 
     def onto_padded(self, projections: Projections) -> Projections:
         """From projections onto images that span 0 to 1, to those onto the padded images."""
@@ -87,7 +101,7 @@ class BackboneSpec:
 
     def trains(self, path: str) -> bool:
         """Whether training changes the parameter at this dotted path within `Backbone`."""
-        fixed = self.is_resnet and re.search(r"^network\.(conv1|layer1_)|bn\d?\.", path)
+        fixed = "resnet" in self.name and re.search(r"^network\.(conv1|layer1_)|bn\d?\.", path)
         return not (self.frozen or fixed)
 
 
@@ -103,6 +117,8 @@ class Backbone(nn.Module):
         if spec.is_resnet:
             depth, stages = int(spec.name.removeprefix("resnet")), spec.deformable_stages
             return resnet.ResNet(depth, stages, spec.caffe, remat=self.remat, name="network")(x)[1:]
+        if spec.is_wide_resnet:
+            return wide_resnet.WideResNet(self.remat, name="network")(x)
         size = dinov2.SIZES[spec.name.removeprefix("dinov2-")]
         return [dinov2.Dinov2(size, remat=self.remat, name="network")(x)]
 
@@ -116,7 +132,8 @@ def load_weights(spec: BackboneSpec) -> pretrained.Params:
     template = jax.eval_shape(Backbone(spec).init, jax.random.key(0), image)["params"]["network"]
     tensors = pretrained.Checkpoint.find(spec.weights).tensors()
     if not spec.is_resnet:
-        return {"network": pretrained.fill(template, tensors, dinov2.RENAMES, source=spec.weights)}
+        renames = wide_resnet.RENAMES if spec.is_wide_resnet else dinov2.RENAMES
+        return {"network": pretrained.fill(template, tensors, renames, source=spec.weights)}
     prefix = pretrained.prefix_of(tensors, "layer1.0.conv1.weight") or ""
     network = pretrained.fill(
         template,

@@ -11,7 +11,9 @@ from data_pipeline.errors import InputError
 
 _OVERRIDE = "--config."
 _OVERRIDE_HELP = "Change any key of the preset with --config.KEY=VALUE, as in --config.steps=100."
-_DATA_HELP = "nuScenes (tables or info pickles), KITTI, or a folder with frames.jsonl"
+_DATA_HELP = (
+    "nuScenes (tables or info pickles), KITTI, a folder with frames.jsonl; or a method's own"
+)
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -154,7 +156,7 @@ def _parser() -> argparse.ArgumentParser:
     merge.add_argument("parts", type=_path, nargs="+")
     merge.add_argument("--out", type=_out_file, required=True, help="the scores to write")
 
-    predict = command("predict", "Write a grid or maps, and a picture, for each frame.")
+    predict = command("predict", "Write the result and a picture for each frame.")
     add_model_and_frames(predict, "every frame")
     add_texts(predict, "--query", "what to look for")
     add_texts(predict, "--classes", "label every voxel")
@@ -186,12 +188,12 @@ def _parser() -> argparse.ArgumentParser:
         nargs="?",
         const=6,
         metavar="CAMERAS",
-        help="also write a function for serving, for this many cameras (default: 6)",
+        help="also write a function for serving, for this many cameras if any (default: 6)",
     )
     export.add_argument("--out", type=_path, required=True, help="the folder to create")
 
-    weights = command("import-weights", "Convert the POP-3D authors' checkpoint.", _OVERRIDE_HELP)
+    weights = command("import-weights", "Convert a published checkpoint.", _OVERRIDE_HELP)
     weights.add_argument("file", type=_path, help="a .pth file, or the same keys in .safetensors")
-    weights.add_argument("--config", default="paper", help="its architecture (default: paper)")
+    weights.add_argument("--config", default="paper", help="paper (default) or segmenter")
     weights.add_argument("--out", type=_path, required=True, help="the folder to create")
     return parser

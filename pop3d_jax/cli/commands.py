@@ -5,12 +5,18 @@ from types import ModuleType
 
 from data_pipeline import files
 from data_pipeline.errors import InputError
-from pop3d_jax import gitnet, pop3d, presets, sess
-from pop3d_jax.cli import gitnet_commands, pop3d_commands, sess_commands
+from pop3d_jax import gitnet, pop3d, presets, rpl, segmenter, sess
+from pop3d_jax.cli import gitnet_commands, pixel_commands, pop3d_commands, sess_commands
 from pop3d_jax.training import description
 
-_METHODS = {"pop3d": pop3d, "gitnet": gitnet, "sess": sess}
-_OWN_COMMANDS = {"pop3d": pop3d_commands, "gitnet": gitnet_commands, "sess": sess_commands}
+# The Python API of each method, and its `evaluate` and `predict` commands.
+_METHODS = {
+    "pop3d": (pop3d, pop3d_commands),
+    "gitnet": (gitnet, gitnet_commands),
+    "sess": (sess, sess_commands),
+    "segmenter": (segmenter, pixel_commands),
+    "rpl": (rpl, pixel_commands),
+}
 # Options that not every method takes.
 _ONLY_FOR = {
     **dict.fromkeys(("protocol", "prompts", "retrieval", "part"), ("pop3d",)),
@@ -55,6 +61,15 @@ def export(options: Namespace) -> None:
     print(f"Exported {options.run} to {options.out}")
 
 
+def import_weights(options: Namespace) -> None:
+    method = _api(presets.load(options.config).get("method"), options.config)
+    if not hasattr(method, "import_weights"):
+        raise InputError("Only the weights of the presets paper and segmenter can be imported.")
+    recipe = method.load_recipe(options.config, options.overrides)
+    method.import_weights(options.file, recipe).export(options.out)
+    print(f"Every key of {options.file} fits. The model is in {options.out}")
+
+
 def _by_the_models_method(options: Namespace) -> None:
     is_teacher = options.model.startswith("teacher:")
     name = "pop3d" if is_teacher else description.method_of(files.path(options.model))
@@ -65,13 +80,13 @@ def _by_the_models_method(options: Namespace) -> None:
         if name not in owners and vars(options).get(flag):
             owner = " and ".join(owners)
             raise InputError(f"--{flag} is for {owner} models, and this is a {name} model.")
-    getattr(_OWN_COMMANDS[name], options.command)(options)
+    getattr(_METHODS[name][1], options.command)(options)
 
 
 def _api(name: str, source: object) -> ModuleType:
     if name not in _METHODS:
         raise InputError(f"The method of {source} is {name}, not one of: {', '.join(_METHODS)}.")
-    return _METHODS[name]
+    return _METHODS[name][0]
 
 
 COMMANDS = {
@@ -85,5 +100,5 @@ COMMANDS = {
     "merge-scores": pop3d_commands.merge_scores,
     "search": pop3d_commands.search,
     "view": pop3d_commands.view,
-    "import-weights": pop3d_commands.import_weights,
+    "import-weights": import_weights,
 }

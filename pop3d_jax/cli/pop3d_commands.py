@@ -80,9 +80,3 @@ def search(options: Namespace) -> None:
 
 def view(options: Namespace) -> None:
     pop3d.view(*_model_and_frames(options, []), address=options.address, port=options.port)
-
-
-def import_weights(options: Namespace) -> None:
-    recipe = pop3d.load_recipe(options.config, options.overrides)
-    pop3d.import_weights(options.file, recipe).export(options.out)
-    print(f"Every key of {options.file} fits. The model is in {options.out}")

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 from jaxtyping import Int
-from tqdm import tqdm
 
 from data_pipeline import damage, files, upright
 from data_pipeline.dataset import Split
@@ -13,11 +12,12 @@ from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
 from data_pipeline.sources.nuscenes import layout
 from data_pipeline.targets import birds_eye
-from pop3d_jax import hosts, sharding
+from pop3d_jax import hosts
 from pop3d_jax.gitnet import fixed_maps
 from pop3d_jax.gitnet.model import Model
 from pop3d_jax.metrics import overlap
 from pop3d_jax.metrics.scores import Scores, percent
+from pop3d_jax.training import scoring
 
 log = logging.getLogger(__name__)
 
@@ -67,11 +67,8 @@ def score(model: Model, split: Split, label: birds_eye.Labeller) -> Scores:
                 total += np.bincount(places, minlength=total.size).reshape(total.shape)
         return counts
 
-    shape, frames = (2, len(columns), 2, fixed_maps.LEVELS), hosts.own_part().of(split)
-    replicas = [Model(model.description, own) for own in sharding.on_each_device(model.params)]
-    results = sharding.share_out(count, replicas, frames)
-    bar = tqdm(results, "evaluating", len(frames), leave=False, disable=not hosts.is_first())
-    ours, baseline = np.sum(hosts.gather(sum(bar, np.zeros(shape, np.int64)).tolist()), axis=0)
+    shape = 2, len(columns), 2, fixed_maps.LEVELS
+    ours, baseline = scoring.total(count, model, split, shape)
 
     ious = [overlap.iou(own[:, :2])[1] for own in ours], fixed_maps.best_iou(baseline)
     iou, fixed_iou = (percent(dict(zip(label.names, each, strict=True))) for each in ious)

@@ -1,7 +1,7 @@
 """Average precision."""
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Real
 
 
 def average_precision(
@@ -12,6 +12,9 @@ def average_precision(
         return float("nan")
     # Equal scores share a threshold, so their order does not matter.
     _, rank = np.unique(-scores, return_inverse=True)
-    hits = np.bincount(rank, weights=relevant)
-    precision = np.cumsum(hits) / np.cumsum(np.bincount(rank))
-    return float(precision @ hits / hits.sum())
+    return from_counts(np.bincount(rank, weights=relevant), np.bincount(rank))
+
+
+def from_counts(hits: Real[np.ndarray, "ranks"], items: Real[np.ndarray, "ranks"]) -> float:
+    """The same, given how many items have each distinct score, from the highest down."""
+    return float((np.cumsum(hits) / np.cumsum(items)) @ hits / hits.sum())

@@ -5,18 +5,18 @@ from itertools import chain
 
 import numpy as np
 from jaxtyping import Float, Int
-from tqdm import tqdm
 
 from data_pipeline import boxes, damage
 from data_pipeline.dataset import Split
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
 from data_pipeline.targets import clouds
-from pop3d_jax import hosts, sharding
+from pop3d_jax import hosts
 from pop3d_jax.metrics import matching
 from pop3d_jax.metrics.scores import Scores, percent
 from pop3d_jax.sess.detections import FEWEST_POINTS, Detections
 from pop3d_jax.sess.model import Model
+from pop3d_jax.training import scoring
 
 THRESHOLDS = {"ap25": 0.25, "ap50": 0.5}
 
@@ -43,10 +43,7 @@ def score(model: Model, split: Split) -> Scores:
         truth = clouds.read_objects(frame, model.classes)
         return tally(replica.predict(frame), truth, model.spec.cloud.reach)
 
-    frames = hosts.own_part().of(split)
-    replicas = [Model(model.description, own) for own in sharding.on_each_device(model.params)]
-    results = sharding.share_out(count, replicas, frames)
-    own = list(tqdm(results, "evaluating", len(frames), leave=False, disable=not hosts.is_first()))
+    own = list(scoring.each(count, model, split))
     parts = (chain(*hosts.gather_arrays([each[n] for each in own])) for n in range(2))
     per_class = precisions(list(zip(*parts, strict=True)), model.classes)
     metrics = {f"m{key}": float(np.mean([*ap.values()])) for key, ap in per_class.items() if ap}

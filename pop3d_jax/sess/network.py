@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -15,7 +15,6 @@ from data_pipeline.errors import InputError
 from data_pipeline.targets.clouds import CloudSpec
 from pop3d_jax import precision
 from pop3d_jax.backbones.pretrained import Params
-from pop3d_jax.ops.batch_norm import STATISTICS
 from pop3d_jax.ops.points import group
 from pop3d_jax.sess.pointnet import BallSpec, LevelsSpec, Mlp, PointNet, SetAbstraction
 
@@ -131,6 +130,4 @@ class VoteNet(nn.Module):
         self, params: Params, points: Float[Array, "batch points 4"], *, training: bool
     ) -> tuple[Proposals, Params]:
         """In training, it normalises by the batch, and also returns the batch's statistics."""
-        with precision.computing(self.spec.precision, params, keep="BatchNorm") as own:
-            both: Any = self.apply({"params": own}, points, mutable=[STATISTICS] * training)
-        return both[0], both[1].get(STATISTICS, {})
+        return precision.apply(self, self.spec.precision, params, points, training=training)

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from pydantic import PositiveFloat
 
 from data_pipeline import boxes
+from pop3d_jax.ops.means import mean_where
 from pop3d_jax.ops.points import squared_distances
 from pop3d_jax.sess.network import Proposals, heading_targets, pick
 
@@ -74,10 +75,10 @@ def terms(
         "class": entropy(found.class_logits, kind),
     }
     return {
-        "vote": mean(*jax.vmap(_vote_errors)(found, labels, points[..., :3])) / spec.unit,
-        "objectness": mean(objectness, positive | negative),
-        "centre": mean(errors.min(axis=2), positive) + mean(errors.min(axis=1), real),
-        **{name: mean(values, positive) for name, values in of_positives.items()},
+        "vote": mean_where(*jax.vmap(_vote_errors)(found, labels, points[..., :3])) / spec.unit,
+        "objectness": mean_where(objectness, positive | negative),
+        "centre": mean_where(errors.min(axis=2), positive) + mean_where(errors.min(axis=1), real),
+        **{name: mean_where(values, positive) for name, values in of_positives.items()},
     }
 
 
@@ -85,11 +86,6 @@ def total(spec: DetectionSpec, own: dict[str, Float[Array, ""]]) -> Float[Array,
     weights = {"objectness": spec.objectness, "class": spec.classes}
     weights |= {"heading_bin": 0.1, "size_bin": 0.1}
     return 10 * jnp.stack([weights.get(name, 1) * value for name, value in own.items()]).sum()
-
-
-def mean(values: Float[Array, "*n"], where: Bool[Array, "*n"]) -> Float[Array, ""]:
-    """0 if there are none."""
-    return jnp.where(where, values, 0).sum() / jnp.maximum(where.sum(), 1)
 
 
 def _vote_errors(

@@ -1,0 +1,94 @@
+"""A trained segmenter with its classes: load, predict, export."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Real, UInt8
+from PIL import Image
+
+from data_pipeline import files, images
+from data_pipeline.photos.photo import Photo
+from pop3d_jax import precision
+from pop3d_jax.backbones.pretrained import Params
+from pop3d_jax.segmenter.network import DeepLab, ModelSpec, Outputs
+from pop3d_jax.segmenter.prediction import Prediction, score_map
+from pop3d_jax.segmenter.recipe import Recipe
+from pop3d_jax.training.description import Described, Served, read_params
+
+Pictured: TypeAlias = Photo | Image.Image | UInt8[np.ndarray, "h w 3"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Description(Described):
+    """Attributes:
+    training_images: A fingerprint of the training images and their labels.
+    init_from: The fingerprint of the model that was fine-tuned, or "scratch".
+    """
+
+    method = "segmenter"
+    free = ("model.most_pixels",)
+
+    recipe: Recipe
+    classes: Sequence[str]
+    training_images: str
+    init_from: str = "scratch"
+
+    @property
+    def network(self) -> DeepLab:
+        return DeepLab(self.recipe.model, len(self.classes))
+
+    def abstract_params(self) -> Params:
+        return jax.eval_shape(self.network.random_params, jax.random.key(0))
+
+
+class Model:
+    def __init__(self, description: Description, params: Params) -> None:
+        self.description, self.params = description, jax.device_put(params)
+        self.spec, self.classes = description.recipe.model, list(description.classes)
+
+    @classmethod
+    def load(cls, folder: str | Path) -> "Model":
+        """Opens an exported model, or the newest checkpoint of a run."""
+        description = Description.of(files.path(folder))
+        return cls(description, read_params(files.path(folder), description.abstract_params()))
+
+    def export(self, folder: str | Path, *, stablehlo: bool = False) -> None:
+        """Writes a folder that needs neither the run nor the data. It never overwrites."""
+        served = Served(lambda image: self.run(image)[1:], [(*self.spec.backbone.image_size, 3)])
+        self.description.export(files.path(folder), self.params, served if stablehlo else None)
+
+    def predict(self, image: Pictured) -> Prediction:
+        """Each new size of image compiles anew."""
+        return self.analyse(image)[0]
+
+    def analyse(self, image: Pictured) -> tuple[Prediction, ModelSpec, Outputs]:
+        """Also the network's insides, and its spec at the size that it was given."""
+        image = image.read() if isinstance(image, Photo) else image
+        image = images.rgb(image if isinstance(image, Image.Image) else Image.fromarray(image))
+        factor = min((self.spec.most_pixels / (image.width * image.height)) ** 0.5, 1)
+        spec = self.spec.at((max(int(factor * image.height), 1), max(int(factor * image.width), 1)))
+        outputs, labels, own = self.run(spec.backbone.resize([image])[0])
+        enlarged = Image.fromarray(np.asarray(labels)).resize(image.size, Image.Resampling.NEAREST)
+        prediction = Prediction(image, self.classes, np.asarray(enlarged), score_map(own, image))
+        return prediction, spec, outputs
+
+    def run(self, image: Real[np.ndarray, "h w 3"]) -> tuple[Outputs, np.ndarray, np.ndarray]:
+        """The network's insides, and each pixel's class and energy."""
+        return _run(DeepLab(self.spec.at(image.shape[:2]), len(self.classes)), self.params, image)
+
+
+def energy(logits: Float[Array, "*pixels classes"]) -> Float[Array, "*pixels"]:
+    return -jax.nn.logsumexp(logits, axis=-1)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _run(network: DeepLab, params: Params, image: Array) -> tuple[Outputs, Array, Array]:
+    outputs, _ = precision.apply(network, network.spec.precision, params, image[None])
+    logits = network.spec.to_pixels(outputs.logits)[0]
+    return outputs, logits.argmax(axis=-1).astype(jnp.uint8), energy(logits)

@@ -1,0 +1,42 @@
+"""NVIDIA's DeepLabV3+ with WideResNet-38, on which the RPL paper builds."""
+
+import dataclasses
+from pathlib import Path
+
+from data_pipeline.errors import InputError
+from data_pipeline.photos.streets import CITYSCAPES
+from pop3d_jax.backbones import pretrained, wide_resnet
+from pop3d_jax.segmenter.model import Description, Model
+from pop3d_jax.segmenter.recipe import Recipe, load_recipe
+
+RENAMES: pretrained.Renames = (
+    (r"^backbone\.network\.", ""),
+    *wide_resnet.RENAMES,
+    (r"^context\.pooled", "aspp.img_conv"),
+    (r"^context\.rate_", "aspp.features."),
+    (r"^context\.reduce", "bot_aspp"),
+    (r"^fine", "bot_fine"),
+    (r"^head\.first", "final"),
+    (r"^head\.second\.conv", "final.3"),
+    (r"^head\.second\.norm", "final.4"),
+    (r"^head\.classify", "final.6"),
+    (r"\.conv\.", ".0."),
+    (r"\.norm\.", ".1."),
+)
+
+
+def import_weights(file: str | Path, recipe: Recipe | None = None) -> Model:
+    """Opens `cityscapes_best.pth`, or the same keys in a .safetensors file. Every key must fit."""
+    recipe = recipe or load_recipe("segmenter")
+    if recipe.model.precision == "auto":  # The published results are from float32.
+        recipe = dataclasses.replace(
+            recipe, model=dataclasses.replace(recipe.model, precision="float32")
+        )
+    if not Path(file).is_file():
+        raise InputError(f"The weight file {file} does not exist.")
+    description = Description(recipe, list(CITYSCAPES.values()), "unknown")
+    tensors = pretrained.Checkpoint.find(str(file)).tensors()
+    template, spare = description.abstract_params(), r"num_batches_tracked$|^criterion\."
+    return Model(
+        description, pretrained.fill(template, tensors, RENAMES, source=str(file), spare=spare)
+    )

@@ -1,0 +1,123 @@
+"""A segmenter's run: how it starts, and how it is validated."""
+
+import functools
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from data_pipeline.photos import crops, open_album
+from data_pipeline.photos.photo import Photo, Sample
+from data_pipeline.photos.streets import CITYSCAPES
+from pop3d_jax.backbones import backbone
+from pop3d_jax.backbones.pretrained import Params, checksum
+from pop3d_jax.metrics.scores import Scores
+from pop3d_jax.segmenter import evaluation, objective, shots
+from pop3d_jax.segmenter.model import Description, Model
+from pop3d_jax.segmenter.network import DeepLab
+from pop3d_jax.segmenter.recipe import Recipe
+from pop3d_jax.training import cost, trainer
+from pop3d_jax.training import run as shared
+from pop3d_jax.training.description import check_fit
+from pop3d_jax.training.monitor import Report
+
+log = logging.getLogger(__name__)
+
+
+class Run(shots.Run[Model]):
+    recipe: Recipe
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        data: str | Path,
+        workdir: str | Path,
+        init_from: str | Path | None = None,
+    ) -> None:
+        super().__init__(recipe, workdir, recipe.data.prepared)
+        self.recipe, self.backbone_spec = recipe, recipe.model.backbone
+        self.uses_kernel = bool(recipe.model.backbone.deformable_stages)
+        album = open_album(data)
+        train, self.validation = album.training_splits(
+            recipe.data.train_split, recipe.data.val_split
+        )
+        log.info(
+            "Training: %d images. Validation: %d.",
+            *map(len, (train.photos, self.validation.photos)),
+        )
+        self.training = self.shots(train.photos, self._render, recipe.crops)
+        self.network = DeepLab(recipe.model, len(album.classes))
+        self.start = Model.load(init_from) if init_from else None
+        if self.start:
+            wanted = DeepLab(recipe.model, len(self.start.classes)).random_params
+            like = jax.eval_shape(wanted, jax.random.key(0))
+            check_fit(init_from, self.start, like, recipe.model, True)
+
+    @functools.cached_property
+    def description(self) -> Description:
+        start = f"{checksum(self.start.params):08x}" if self.start else "scratch"
+        summary = f"{len(self.training)} crops, {self.fingerprint}"
+        return Description(self.recipe, self.validation.classes, summary, start)
+
+    @functools.cached_property
+    def backbone(self) -> Params:
+        start = self.start
+        return start.params["backbone"] if start else backbone.load_weights(self.backbone_spec)
+
+    def stages(self) -> Iterator[shared.Stage]:
+        task = trainer.Task(
+            params=self._first_params(),
+            trains=self.network.trains,
+            loss=functools.partial(objective.loss, self.network, self.recipe.label_stride),
+            validate=self._validate,
+            track=objective.track,
+            **self.batching(self.sources(), self.example, self.recipe.group_size),
+        )
+        yield task, self.recipe
+
+    def model(self, params: Params) -> Model:
+        return Model(self.description, params)
+
+    def scores(self, params: Params) -> Scores:
+        return evaluation.evaluate(self.model(params), self.validation)
+
+    def _render(self, photo: Photo, rng: np.random.Generator) -> Sample:
+        return crops.random(
+            self.recipe.crops, photo.read_sample(), self.backbone_spec.image_size, rng
+        )
+
+    def _first_params(self) -> Params:
+        fresh = jax.jit(lambda key: self.network.random_params(key) | {"backbone": None})
+        params = fresh(jax.random.key(self.recipe.seed)) | {"backbone": self.backbone}
+        if not self.start:
+            return params
+        taken = jax.device_get(self.start.params)
+        if self.start.classes != list(self.validation.classes):
+            log.info("The classes differ, so the last layer starts afresh.")
+            taken["head"]["classify"] = params["head"]["classify"]
+        return taken
+
+    def _validate(self, params: Params) -> Report:
+        model, split = (
+            self.model(params),
+            self.validation.spread(self.recipe.data.validation_frames),
+        )
+        scores = evaluation.evaluate(model, split)
+        return Report(
+            {"miou": scores.metrics["miou"]}, {"classes": model.predict(split.photos[0]).draw()}
+        )
+
+
+def dry_run(recipe: Recipe) -> cost.Cost:
+    """Compiles the step for `recipe.mesh`, with the classes of Cityscapes."""
+    cost.provide_devices(recipe.mesh)
+    network = DeepLab(recipe.model, len(CITYSCAPES))
+    params = jax.eval_shape(network.random_params, jax.random.key(0))
+    loss = functools.partial(objective.loss, network, recipe.label_stride)
+    group = shots.blank(recipe.model.backbone, recipe)
+    return cost.estimate(loss, network.trains, params, group, recipe)
+
+
+prepare, train = Run.entry_points()
