@@ -37,6 +37,7 @@ def get_config() -> ConfigDict:
     }
     config.labelled_scans = 2
     config.unlabelled_scans = 8
+    config.paste = False
     config.epochs = 120
     config.optimiser = _adam(80 / 120)
     config.perturbation = {"degrees": 5.0, "scaling": 0.15, "drop": 0.0}

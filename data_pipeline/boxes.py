@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from data_pipeline.frame import Box
 
@@ -39,14 +39,20 @@ def contain(boxes: Float[Rows, "*n 7"], points: Float[Rows, "*n 3"]) -> Bool[Row
     return (abs(along) <= length) & (abs(across) <= width) & (abs(z) <= height)
 
 
+def members(
+    boxes: Float[np.ndarray, "boxes 7"], points: Float[np.ndarray, "points 3"]
+) -> list[Int[np.ndarray, "_"]]:
+    """The indices of the points in each box. Only a strip of them needs testing."""
+    order, reach = np.argsort(points[:, 0]), 0.501 * np.hypot(boxes[:, 3], boxes[:, 4])
+    ends = np.searchsorted(points[order, 0], [boxes[:, 0] - reach, boxes[:, 0] + reach])
+    strips = (order[first:last] for first, last in ends.T)
+    return [own[contain(box, points[own])] for box, own in zip(boxes, strips, strict=True)]
+
+
 def count_points(
     boxes: Float[np.ndarray, "boxes 7"], points: Float[np.ndarray, "points 3"]
-) -> np.ndarray:
-    points = points[np.argsort(points[:, 0])]
-    reach = np.hypot(boxes[:, 3], boxes[:, 4]) / 2
-    first, last = (np.searchsorted(points[:, 0], boxes[:, 0] + s * reach) for s in (-1.01, 1.01))
-    strips = zip(boxes, first, last, strict=True)
-    return np.array([contain(box, points[a:b]).sum() for box, a, b in strips], int)
+) -> Int[np.ndarray, "boxes"]:
+    return np.array([len(own) for own in members(boxes, points)], int)
 
 
 def hulls(boxes: Float[Rows, "*boxes 7"]) -> Float[Rows, "*boxes 7"]:

@@ -118,8 +118,8 @@ def _opened(
             tags = image.getexif() if aligned_with and "exif" in image.info else {}
             if tags.get(ExifTags.Base.Orientation, 1) > 1:
                 raise InputError(
-                    f"{path} has an EXIF orientation, so its {aligned_with} could be for either way "
-                    "up. Store the pixels the way up that is meant, without that tag."
+                    f"{path} has an EXIF orientation, so its {aligned_with} could be for either "
+                    "way up. Store the pixels upright, without that tag."
                 )
             if size not in (None, (image.height, image.width)):
                 raise InputError(

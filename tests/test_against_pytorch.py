@@ -7,10 +7,12 @@ import pytest
 from data_pipeline.images import resize_images
 from data_pipeline.sources import open_dataset, street
 from data_pipeline.targets import language
+from pop3d_jax import segmenter
 from pop3d_jax.backbones import backbone, torch_file
 from pop3d_jax.backbones.pretrained import Checkpoint
 from pop3d_jax.pop3d import prompts
 from pop3d_jax.teachers import Teacher, TeacherSpec, TextEncoder, image_teacher
+from tests.tiny import succeeds
 
 pytestmark = pytest.mark.slow
 
@@ -96,3 +98,23 @@ def test_maskclip_plus_on_a_random_checkpoint(expected, street_image, tmp_path):
     columns, rows = pixels.round().astype(int).T
     read = language.read_pixels(maps, pairs, np.array([[45, 200]]), size)
     assert_close(read, wanted["pixels"][rows, columns])
+
+
+def test_nvidias_segmenter_on_a_random_checkpoint(expected, street_image, tmp_path):
+    wanted = expected("deeplab")
+    succeeds(
+        "import-weights", tmp_path / "best.pth", "--config", "segmenter", "--out", tmp_path / "m"
+    )
+    prediction = segmenter.load(tmp_path / "m").predict(street_image.crop((100, 80, 211, 133)))
+    np.testing.assert_allclose(
+        prediction.energy, wanted["energy"], atol=1e-4 * np.ptp(wanted["energy"])
+    )
+    assert (
+        (prediction.labels == wanted["labels"]).mean()
+        > 0.999
+        > (wanted["labels"] == wanted["labels"][0, 0]).mean()
+    )
+    trunk = backbone.load_weights(
+        backbone.BackboneSpec("wide-resnet38", str(tmp_path / "best.pth"), (8, 8))
+    )
+    assert trunk["network"]["mod7_block1"]["conv3"]["kernel"].shape == (1, 1, 2048, 4096)

@@ -65,7 +65,7 @@ def test_a_preset_file_beside_a_configs_folder_of_the_users(tmp_path, monkeypatc
         (
             "cpus",
             {},
-            "one of: base, cpu, demo, gitnet, gitnet_cpu, paper, paper_ablation, tpvformer",
+            "one of: base, cpu, demo, gitnet, gitnet_cpu, paper, paper_ablation, rpl, rpl_cpu, seg",
         ),
         ("cpu", {"step": "3"}, "no key 'step'"),
         ("cpu", {"steps.x": "3"}, "no key 'steps.x'"),

@@ -150,3 +150,35 @@ def gitnet_overrides(teacher_folder):
         "model.rays.hidden": 8,
         "model.head_width": 4,
     }
+
+
+# Shrinks any SESS preset.
+SESS = {
+    "steps": 8,
+    "checkpoint_every": 2,
+    "pretraining.share": 0.5,
+    "model.cloud.points": 256,
+    "model.levels.centres": (32, 16, 4),
+    "model.levels.radii": (1.0, 2.0, 4.0),
+    "model.levels.neighbours": (4, 4, 4),
+    "model.levels.widths": ((8,), (8,), (8,)),
+    "model.width": 8,
+    "model.proposals.centres": 16,
+    "model.proposals.widths": (8,),
+}
+CROPS = {"steps": 3, "group_size": 2, "label_stride": 2, "data.cached_crops": 1}
+RPL = CROPS | {"image_size": (32, 64)}
+
+
+def segmenter_overrides(teacher_folder):
+    """Shrinks the `segmenter_cpu` preset."""
+    return CROPS | {
+        "optimiser.warmup_steps": 0,
+        "model.backbone.name": "resnet18",
+        "model.backbone.weights": str(teacher_folder / "resnet.safetensors"),
+        "model.backbone.image_size": (32, 64),
+        "model.width": 8,
+        "model.fine_width": 4,
+        "model.rates": (1,),
+        "model.most_pixels": 5000,
+    }

@@ -9,7 +9,7 @@ import functools
 import sys
 from pathlib import Path
 
-from benchmarks.speed import archive, attention, host, measure, network
+from benchmarks.speed import archive, attention, host, measure, network, points
 
 CASES = {
     "attention": attention.compare,
@@ -18,6 +18,9 @@ CASES = {
     "base-prediction": functools.partial(network.prediction, "base"),
     "base-training": functools.partial(network.training, "base"),
     "gitnet-training": network.gitnet_training,
+    "points": points.compare,
+    "sess-training": network.sess_training,
+    "rpl-training": network.rpl_training,
     "loader": host.loader,
     "query": host.query,
     "frames": host.frames,

@@ -1,9 +1,6 @@
 """Deformable attention at the size of the top plane in `paper`, with scattered positions."""
 
 import functools
-import json
-import os
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -82,18 +79,13 @@ def _time_jax(implementation: Any, arrays: list[np.ndarray], budget: float = 4.0
 
 
 def _time_torch(python: str, arrays: list[np.ndarray]) -> Timing | None:
-    if subprocess.run([python, "-c", "import torch"], capture_output=True).returncode:
-        print("No PyTorch peer. To time one, give a Python that has it with --torch.")
+    if not measure.has_pytorch(python):
         return None
     with tempfile.TemporaryDirectory() as folder:
         named = dict(zip(("values", "positions", "weights", "cotangent"), arrays, strict=True))
         np.savez(Path(folder, "inputs.npz"), shapes=SHAPES, **named)
-        script = Path(__file__).with_name("torch_peer.py")
-        printed = subprocess.check_output(
-            [python, script, folder, "cpu" if measure.on_cpu() else "cuda"],
-            env=os.environ | {"THP_MEM_ALLOC_ENABLE": "1"},  # Huge pages help it on a CPU.
-        )
-        return Timing(*json.loads(printed), list(np.load(Path(folder, "results.npz")).values()))
+        printed = measure.run_peer(python, "torch_peer.py", folder)
+        return Timing(*printed, list(np.load(Path(folder, "results.npz")).values()))
 
 
 def _check(name: str, results: Sequence[Any], wanted: Sequence[Any]) -> None:

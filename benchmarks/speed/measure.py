@@ -1,8 +1,12 @@
 """Clocks, memory gauges, a FLOP counter, and the limits of the hardware."""
 
+import functools
+import json
 import logging
 import multiprocessing
+import os
 import re
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -69,6 +73,20 @@ def peak_memory() -> str:
     host = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
     stats = jax.local_devices()[0].memory_stats() or {}
     return f"{stats.get('peak_bytes_in_use', host) / 1e9:.2f} GB"
+
+
+@functools.cache
+def has_pytorch(python: str) -> bool:
+    if failed := subprocess.run([python, "-c", "import torch"], capture_output=True).returncode:
+        print("No PyTorch peer. To time one, give a Python that has it with --torch.")
+    return not failed
+
+
+def run_peer(python: str, script: str, folder: str, *more: str) -> Any:
+    """What a script beside this file prints as JSON, given the folder and the device."""
+    words = [python, Path(__file__).with_name(script), folder, "cpu" if on_cpu() else "cuda", *more]
+    huge_pages = os.environ | {"THP_MEM_ALLOC_ENABLE": "1"}  # They help it on a CPU.
+    return json.loads(subprocess.check_output(words, env=huge_pages))
 
 
 def limits(tiny: bool) -> Limits:

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.speed import generated, measure
 from data_pipeline import geometry, history, keyframes
-from pop3d_jax import gitnet, pop3d, sharding
+from pop3d_jax import gitnet, pop3d, rpl, sess, sharding
 from pop3d_jax.backbones.pretrained import Params
 from pop3d_jax.gitnet.network import GitNet
 from pop3d_jax.pop3d import examples, objective
@@ -69,6 +69,26 @@ def gitnet_training(setting: measure.Setting) -> None:
     _time_step(what, recipe, loss, network.trains, params, group, setting)
 
 
+def sess_training(setting: measure.Setting) -> None:
+    """The second stage: student and teacher, on 2 labelled and 8 unlabelled scans."""
+    recipe = sess.load_recipe("sess_cpu" if setting.tiny else "sess_scannet")
+    stage = sess.objective.Stage(recipe, False, 0, recipe.steps)
+    student = generated.params(sess.model.abstract_params(recipe.model)["student"])
+    params = sess.objective.first_params(student, np.ones((len(recipe.model.classes), 3), "f4"))
+    group = sess.cost.nominal_group(stage)
+    what = "A step on {} scans of {:,} points".format(*group.student.shape)
+    _time_step(what, recipe, stage.loss, sess.objective.trains, params, group, setting, stage.track)
+
+
+def rpl_training(setting: measure.Setting) -> None:
+    """On the paper's segmenter. A CPU gets two small pairs of crops."""
+    small = {"group_size": 2, "image_size": (64, 64)} if measure.on_cpu() else {}
+    recipe = rpl.load_recipe("rpl", small)
+    loss, trains, shapes, group = rpl.run.nominal_step(recipe)
+    what = "A step on {} pairs of crops of {}×{}".format(recipe.group_size, *recipe.image_size)
+    _time_step(what, recipe, loss, trains, generated.params(shapes), group, setting)
+
+
 def _time_step(
     what: str,
     recipe: TrainingSpec,
@@ -77,11 +97,12 @@ def _time_step(
     params: Params,
     example: object,
     setting: measure.Setting,
+    track: step.Track | None = None,
 ) -> None:
     batch = jax.device_put(jax.tree.map(lambda array: array[None], example))
     adamw = optimiser.create(recipe.optimiser, recipe.steps)
     mesh, key = sharding.training_mesh(recipe.mesh, 1), jax.random.key(0)
-    train_step = step.make_step(loss, trains, adamw, mesh)
+    train_step = step.make_step(loss, trains, adamw, mesh, track=track)
     state = step.State(params, adamw.init(step.trainable(params, trains)))
     state = jax.device_put(state, sharding.replicated(mesh))
     flops = cost.matrix_flops(train_step.trace(state, batch, key).jaxpr).total()

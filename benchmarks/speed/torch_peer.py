@@ -32,6 +32,19 @@ def attention(
     return total.unflatten(0, (views, heads)).permute(0, 3, 1, 2)
 
 
+def seconds(function: Callable[[], object], device: str) -> float:
+    start = time.perf_counter()
+    function()
+    if device == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def peak(device: str) -> int:
+    host = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+    return torch.cuda.max_memory_allocated() if device == "cuda" else host
+
+
 def main(folder: Path, device: str) -> None:
     stored = np.load(folder / "inputs.npz")
     values, positions, weights, cotangent = (
@@ -48,20 +61,9 @@ def main(folder: Path, device: str) -> None:
         output = attention(values, shapes, positions, weights)
         return output, *torch.autograd.grad(output, (values, positions, weights), cotangent)
 
-    def seconds(function: Callable[[], object]) -> float:
-        start = time.perf_counter()
-        function()
-        if device == "cuda":
-            torch.cuda.synchronize()
-        return time.perf_counter() - start
-
-    def peak() -> int:
-        host = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-        return torch.cuda.max_memory_allocated() if device == "cuda" else host
-
-    before = peak()
-    times = [min(seconds(function) for _ in range(6)) for function in (forward, both)]
-    print(json.dumps([*times, peak() - before]))
+    before = peak(device)
+    times = [min(seconds(function, device) for _ in range(6)) for function in (forward, both)]
+    print(json.dumps([*times, peak(device) - before]))
     np.savez(folder / "results.npz", *(each.detach().cpu().numpy() for each in both()))
 
 

@@ -14,7 +14,7 @@ _LAYOUTS = (
 
 
 def open_album(path: str | Path, *, need_labels: bool = True) -> Album:
-    """Recognises a set by its layout. Without `need_labels`, any image or folder of them will do."""
+    """Recognises a set by its layout. Without `need_labels`, any image or folder will do."""
     root = files.absolute(path)
     if not root.exists():
         raise InputError(f"Found no images at {root}: it does not exist. Check the path.")

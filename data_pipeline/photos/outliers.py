@@ -49,9 +49,9 @@ def annotations(root: Path, split: str) -> Path:
 def read(root: Path, split: str, least_side: int) -> list[Photo]:
     """The images that are on disk and show objects, none of which is `ON_STREETS`."""
     try:
-        with files.on_disk(path := annotations(root, split)) as local:
-            with contextlib.redirect_stdout(io.StringIO()):  # It reports every step.
-                index = coco.COCO(local)
+        silence = contextlib.redirect_stdout(io.StringIO())  # It reports every step.
+        with files.on_disk(path := annotations(root, split)) as local, silence:
+            index = coco.COCO(local)
         banned = set(index.getCatIds(catNms=list(ON_STREETS)))
         present, found = {image.name: image for image in listing(root / split)}, []
         for number, entry in sorted(index.imgs.items()):
@@ -86,7 +86,7 @@ def choose(spec: PastingSpec, among: int, rng: np.random.Generator) -> list[int]
 def paste(
     spec: PastingSpec, street: Sample, sources: Sequence[Sample], rng: np.random.Generator
 ) -> Sample:
-    """Without blending, anywhere that they fit. A source that is too large shrinks until it does."""
+    """Without blending, anywhere in the image. A source that is too large shrinks to fit."""
     image, labels = map(np.copy, street)
     for source in sources:
         largest = min(np.divide(labels.shape, source.labels.shape))

@@ -1,4 +1,4 @@
-"""Street images with a class for each pixel: Cityscapes, and CamVid as SegNet's authors share it."""
+"""Street images with a class for each pixel: Cityscapes, and SegNet's form of CamVid."""
 
 from pathlib import Path
 

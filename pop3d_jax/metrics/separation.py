@@ -5,19 +5,17 @@ from jaxtyping import Bool, Float, Int
 
 from pop3d_jax.metrics import ranking
 
-_BITS = 21  # Of a float32: its sign, its exponent and 12 more. So no range needs to be known.
-BINS = 1 << _BITS
+# Bins are even in asinh(score): 1e-5 wide near 0, and 1e-5 of the score up to ±11,000.
+BINS, _EDGE = 1 << 21, 10
 
 
 def histogram(
     positive: Bool[np.ndarray, "items"], scores: Float[np.ndarray, "items"]
 ) -> Int[np.ndarray, "2 bins"]:
     """The negatives and the positives, from the highest score down. Add these up over images."""
-    bits = (np.asarray(scores, np.float32) + np.float32(0)).view(np.int32)
-    ordered = np.where(bits < 0, bits ^ 0x7FFFFFFF, bits) >> 32 - _BITS
-    return np.bincount(BINS * positive + (BINS // 2 - 1 - ordered), minlength=2 * BINS).reshape(
-        2, -1
-    )
+    places = (_EDGE - np.arcsinh(scores, dtype=float)) * BINS / (2 * _EDGE)
+    bins = places.clip(0, BINS - 1).astype(int)
+    return np.bincount(BINS * positive + bins, minlength=2 * BINS).reshape(2, -1)
 
 
 def metrics(counts: Int[np.ndarray, "2 bins"]) -> dict[str, float]:

@@ -22,7 +22,10 @@ class BatchNorm(nn.Module):
     frozen: bool = False
 
     @nn.compact
-    def __call__(self, x: Float[Array, "*rows c"]) -> Float[Array, "*rows c"]:
+    def __call__(
+        self, x: Float[Array, "... c"], max_over: int | None = None
+    ) -> Float[Array, "... c"]:
+        """With `max_over`, the result's maximum along that axis, for less work."""
         scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
         bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
         mean = self.param("running_mean", nn.initializers.zeros, x.shape[-1:])
@@ -34,6 +37,9 @@ class BatchNorm(nn.Module):
             unbiased = variance * len(rows) / max(len(rows) - 1, 1)
             self.put_variable(STATISTICS, "running_mean", mean)
             self.put_variable(STATISTICS, "running_var", unbiased)
+        if max_over is not None:
+            sign = jnp.where(scale < 0, -1, 1).astype(x.dtype)
+            x = sign * (sign * x).max(axis=max_over)
         return ((x - mean) * (scale * jax.lax.rsqrt(variance + 1e-5)) + bias).astype(x.dtype)
 
 

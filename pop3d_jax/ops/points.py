@@ -5,7 +5,7 @@ Distances are compared for a block of centres at a time, so memory never holds a
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 _BLOCK = 256
 _WORD = 32
@@ -15,6 +15,19 @@ def squared_distances(a: Float[Array, "*n 3"], b: Float[Array, "*n 3"]) -> Float
     """The leading axes broadcast. A matrix product would lose the digits of near points."""
     x, y, z = (jnp.square(a[..., axis] - b[..., axis]) for axis in range(3))
     return x + y + z
+
+
+def nearest(
+    points: Float[Array, "n 3"], targets: Float[Array, "m 3"], real: Bool[ArrayLike, "..."] = True
+) -> tuple[Int[Array, "n"], Float[Array, "n"]]:
+    """Each point's nearest `real` target, and its squared distance, for a few hundred of each.
+
+    Unlike that of `min`, the gradient cannot become 0/0 where XLA computes a distance twice and
+    rounds differently.
+    """
+    gaps = jnp.where(real, squared_distances(points[:, None], targets), jnp.inf)
+    indices = gaps.argmin(axis=1)
+    return indices, squared_distances(points, targets[indices])
 
 
 def farthest_points(points: Float[Array, "points 3"], count: int) -> Int[Array, "count"]:
@@ -88,7 +101,7 @@ def interpolate(
 ) -> Float[Array, "n c"]:
     """From the three nearest known points, weighted by their inverse distances."""
 
-    def nearest(point: Float[Array, "3"]) -> tuple[Int[Array, "3"], Float[Array, "3"]]:
+    def three(point: Float[Array, "3"]) -> tuple[Int[Array, "3"], Float[Array, "3"]]:
         gaps, indices = squared_distances(known, point), []
         for _ in range(3):  # On a CPU, `top_k` takes several times as long.
             indices.append(gaps.argmin())
@@ -97,7 +110,7 @@ def interpolate(
         return chosen, jnp.sqrt(squared_distances(known[chosen], point))
 
     known, wanted = jax.lax.stop_gradient((known, wanted))
-    indices, distances = jax.lax.map(nearest, wanted, batch_size=_BLOCK)
+    indices, distances = jax.lax.map(three, wanted, batch_size=_BLOCK)
     weights = 1 / (distances + 1e-8)
     weights = (weights / weights.sum(axis=1, keepdims=True)).astype(values.dtype)
     return jnp.sum(weights[..., None] * group(values, indices), axis=1)

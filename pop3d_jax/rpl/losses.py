@@ -58,5 +58,5 @@ def contrast(embeddings: Float[Array, "2 2 n c"], counted: Bool[Array, "n"]) -> 
     kind, anchors = jnp.arange(4 * count) // count % 2, slice(2 * count)
     logits, alike = samples[anchors] @ samples.T / _TEMPERATURE, kind[anchors, None] == kind
     rivals = jax.nn.logsumexp(jnp.where(real & ~alike, logits, _NEVER), axis=1, keepdims=True)
-    positives = real[anchors, None] & real & alike & ~jnp.eye(*logits.shape, dtype=bool)
+    positives = real[anchors, None] & real & alike & ~jnp.eye(2 * count, 4 * count, dtype=bool)
     return mean_where(jax.nn.softplus(rivals - logits), positives)  # Each anchor has as many.

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -78,7 +78,9 @@ class Model:
         prediction = Prediction(image, self.classes, np.asarray(enlarged), score_map(own, image))
         return prediction, spec, outputs
 
-    def run(self, image: Real[np.ndarray, "h w 3"]) -> tuple[Outputs, np.ndarray, np.ndarray]:
+    def run(
+        self, image: Real[Any, "h w 3"]
+    ) -> tuple[Outputs, UInt8[Array, "h w"], Float[Array, "h w"]]:
         """The network's insides, and each pixel's class and energy."""
         return _run(DeepLab(self.spec.at(image.shape[:2]), len(self.classes)), self.params, image)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import scipy.ndimage
-from jaxtyping import Float, UInt8
+from jaxtyping import ArrayLike, Float, UInt8
 from PIL import Image
 
 from data_pipeline import files
@@ -47,7 +47,7 @@ class Prediction:
             Image.fromarray(self.draw()).save(scratch)
 
 
-def score_map(energy: Float[np.ndarray, "rows cols"], image: Image.Image) -> np.ndarray:
+def score_map(energy: Float[ArrayLike, "rows cols"], image: Image.Image) -> np.ndarray:
     """Smoothed by a Gaussian of 7×7 pixels, and then brought to the image's size."""
     smooth = scipy.ndimage.gaussian_filter(np.asarray(energy), 1, mode="mirror", radius=3)
     return np.asarray(Image.fromarray(smooth).resize(image.size, Image.Resampling.BILINEAR))

@@ -1,4 +1,4 @@
-"""Training crops, either made anew for each step, or fixed so that a backbone's maps can be kept."""
+"""Training crops: made anew for each step, or fixed so that a backbone's maps can be kept."""
 
 import abc
 import dataclasses

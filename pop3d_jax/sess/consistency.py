@@ -9,7 +9,7 @@ import optax
 from jaxtyping import Array, Float
 from pydantic import Field, NonNegativeFloat
 
-from pop3d_jax.ops.points import squared_distances
+from pop3d_jax.ops.points import nearest
 from pop3d_jax.sess.network import Proposals
 from pop3d_jax.sess.perturbation import Perturbation
 
@@ -43,8 +43,8 @@ def terms(
     focus: bool,
 ) -> dict[str, Float[Array, ""]]:
     """For one scan, which the student saw after `change`."""
-    gaps = squared_distances(student.centres[:, None], change.points(teacher.centres)) / unit**2
-    partner, source = gaps.argmin(axis=0), gaps.argmin(axis=1)
+    ours, theirs = student.centres / unit, change.points(teacher.centres) / unit
+    (partner, to_student), (source, to_teacher) = nearest(theirs, ours), nearest(ours, theirs)
     weights = jnp.where(focus, teacher.objectness, 1)
 
     def mean(values: Float[Array, "n"], weights: Float[Array, "n"] = weights) -> Float[Array, ""]:
@@ -53,7 +53,7 @@ def terms(
     sizes = student.sizes(templates)[partner] - change.scale * teacher.sizes(templates)
     classes = _divergence(student.class_logits[partner], teacher.class_logits)
     return {
-        "centre": mean(gaps.min(axis=0)) + mean(gaps.min(axis=1), weights[source]),
+        "centre": mean(to_student) + mean(to_teacher, weights[source]),
         "class": mean(classes) / len(templates),
         "size": mean(jnp.square(sizes / unit).mean(axis=1)),
         "objectness": _divergence(

@@ -30,7 +30,6 @@ class Description(Described):
     """
 
     method = "sess"
-    free = ("data.labelled",)  # What matters is which scans that names.
 
     recipe: Recipe
     labelled: Sequence[str]

@@ -16,7 +16,15 @@ from data_pipeline.targets.clouds import CloudSpec
 from pop3d_jax import precision
 from pop3d_jax.backbones.pretrained import Params
 from pop3d_jax.ops.points import group
-from pop3d_jax.sess.pointnet import BallSpec, LevelsSpec, Mlp, PointNet, SetAbstraction
+from pop3d_jax.sess.pointnet import (
+    BallSpec,
+    LevelsSpec,
+    Mlp,
+    PointNet,
+    SetAbstraction,
+    azimuths,
+    turned,
+)
 
 _SMALLEST = 0.01  # Metres.
 
@@ -58,6 +66,7 @@ class Proposals(NamedTuple):
     votes: Float[Array, "*batch seeds 3"]
     clusters: Float[Array, "*batch n 3"]
     centres: Float[Array, "*batch n 3"]
+    axes: Float[Array, "*batch n"]  # The yaw from which headings count.
     objectness_logits: Float[Array, "*batch n 2"]
     heading_logits: Float[Array, "*batch n bins"]
     heading_residuals: Float[Array, "*batch n bins"]
@@ -74,7 +83,7 @@ class Proposals(NamedTuple):
 
     def boxes(self, templates: Float[Array, "classes 3"]) -> Float[Array, "*batch n 7"]:
         best, bins = self.heading_logits.argmax(axis=-1), self.heading_logits.shape[-1]
-        yaw = (2 * best + pick(self.heading_residuals, best)) * np.pi / bins
+        yaw = self.axes + (2 * best + pick(self.heading_residuals, best)) * np.pi / bins
         yaw = ((yaw + np.pi) % (2 * np.pi) - np.pi) * (bins > 1)
         sizes = jnp.maximum(self.sizes(templates), _SMALLEST)
         return jnp.concatenate([self.centres, sizes, yaw[..., None]], axis=-1)
@@ -98,27 +107,32 @@ class VoteNet(nn.Module):
     @nn.compact
     def __call__(self, points: Float[Array, "batch points 4"]) -> Proposals:
         spec, (positions, features) = self.spec, jnp.split(points, [3], axis=-1)
-        if spec.cloud.reach:  # A sweep shows the side of a thing that faces the sensor.
-            distance = jnp.linalg.norm(positions[..., :2], axis=-1, keepdims=True) + 1e-3
-            bearing = positions[..., :2] / distance
-            features = jnp.concatenate([features, bearing, 2 * distance / spec.cloud.reach], -1)
-        backbone = PointNet(spec.levels.balls(), spec.width, spec.rematerialise, name="pointnet")
+        # On a street, each ball faces away from the sensor, which decides how a thing looks.
+        if radial := bool(spec.cloud.reach):
+            distance = jnp.linalg.norm(positions[..., :2], axis=-1, keepdims=True)
+            features = jnp.concatenate([features, 2 * distance / spec.cloud.reach], axis=-1)
+        backbone = PointNet(
+            spec.levels.balls(), spec.width, radial, spec.rematerialise, name="pointnet"
+        )
         indices, features = backbone(positions, features)
         seeds = jax.vmap(group)(positions, indices)
 
         voted = Mlp((spec.width,) * 2, name="voting")(features)
         voted = nn.Dense(3 + spec.width, name="votes")(voted).astype(jnp.float32)
-        votes, features = seeds + voted[..., :3], features + voted[..., 3:]
+        votes = seeds + turned(voted[..., :3], radial * azimuths(seeds))
+        features += voted[..., 3:]
         features *= jax.lax.rsqrt(jnp.square(features).sum(axis=-1, keepdims=True) + 1e-12)
 
         clusters = votes[:, : spec.proposals.centres]  # The seeds are in farthest-point order.
-        x = SetAbstraction(spec.proposals, name="clustering")(votes, features, clusters)
+        x = SetAbstraction(spec.proposals, radial, name="clustering")(votes, features, clusters)
         x = Mlp(x.shape[-1:] * 2, name="proposing")(x)
         bins, classes = spec.heading_bins, len(spec.classes)
         *ends, total = itertools.accumulate((3, 2, bins, bins, classes, 3 * classes, classes))
         x = nn.Dense(total, kernel_init=nn.initializers.normal(0.02), name="boxes")(x)
         offsets, *rest = jnp.split(x.astype(jnp.float32), ends, axis=-1)
-        found = Proposals(indices, seeds, votes, clusters, clusters + offsets, *rest)
+        axes = radial * azimuths(clusters)
+        centres = clusters + turned(offsets, axes)
+        found = Proposals(indices, seeds, votes, clusters, centres, axes, *rest)
         return found._replace(size_residuals=found.size_residuals.reshape(*x.shape[:2], -1, 3))
 
     @nn.nowrap

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from data_pipeline import boxes
 from data_pipeline.errors import InputError
 from pop3d_jax.ops import points
 from pop3d_jax.ops.batch_norm import BatchNorm
@@ -45,6 +46,14 @@ class LevelsSpec:
         return list(map(BallSpec, self.centres, self.radii, self.neighbours, self.widths))
 
 
+def azimuths(positions: Float[Array, "*n 3"]) -> Float[Array, "*n"]:
+    return jax.lax.stop_gradient(jnp.arctan2(positions[..., 1], positions[..., 0]))
+
+
+def turned(vectors: Float[Array, "*n 3"], angles: Float[Array, "*n"]) -> Float[Array, "*n 3"]:
+    return jnp.stack([*boxes.turn(vectors[..., 0], vectors[..., 1], angles), vectors[..., 2]], -1)
+
+
 class Mlp(nn.Module):
     widths: Sequence[int]
 
@@ -56,7 +65,10 @@ class Mlp(nn.Module):
 
 
 class SetAbstraction(nn.Module):
+    """With `radial`, the x of each ball points away from the origin."""
+
     spec: BallSpec
+    radial: bool
 
     @nn.compact
     def __call__(
@@ -69,6 +81,7 @@ class SetAbstraction(nn.Module):
         query = functools.partial(points.ball_query, radius=spec.radius, count=spec.neighbours)
         indices = jax.vmap(query)(positions, centres)
         offsets = (group(positions, indices) - centres[:, :, None]) / spec.radius
+        offsets = turned(offsets, -azimuths(centres)[..., None]) if self.radial else offsets
         shape = 3 + features.shape[-1], spec.widths[0]
         kernel = self.param("kernel", nn.initializers.lecun_normal(), shape)
         offsets, features = offsets.astype(kernel.dtype), features.astype(kernel.dtype)
@@ -76,7 +89,9 @@ class SetAbstraction(nn.Module):
             x = jnp.concatenate([offsets, group(features, indices)], axis=-1) @ kernel
         else:  # The same, but a point is multiplied once, not for each ball that it is in.
             x = offsets @ kernel[:3] + group(features @ kernel[3:], indices)
-        return Mlp(spec.widths[1:])(nn.relu(BatchNorm()(x))).max(axis=2)
+        for width in spec.widths[1:]:
+            x = nn.Dense(width, use_bias=False)(nn.relu(BatchNorm()(x)))
+        return nn.relu(BatchNorm()(x, max_over=2))
 
 
 class PointNet(nn.Module):
@@ -84,6 +99,7 @@ class PointNet(nn.Module):
 
     levels: Sequence[BallSpec]
     width: int
+    radial: bool
     remat: bool
 
     @nn.compact
@@ -97,7 +113,7 @@ class PointNet(nn.Module):
         layer, found = nn.remat(SetAbstraction) if self.remat else SetAbstraction, []
         for index, level in enumerate(self.levels):
             centres = ordered[:, : level.centres]  # What sampling the last level again would give.
-            features = layer(level, name=f"down_{index}")(positions, features, centres)
+            features = layer(level, self.radial, name=f"down_{index}")(positions, features, centres)
             found.append((positions := centres, features))
         for index, (finer, own) in reversed(list(enumerate(found))[1:-1]):
             spread = jax.vmap(points.interpolate)(features, positions, finer)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from data_pipeline.errors import InputError
 from pop3d_jax import presets
 from pop3d_jax.sess.consistency import TeacherSpec
 from pop3d_jax.sess.network import ModelSpec
@@ -56,14 +57,23 @@ class PretrainingSpec(StageSpec):
 
 @dataclasses.dataclass(frozen=True)
 class Recipe(StageSpec, TrainingSpec):
-    """The keys outside `pretraining` are for the second stage. `batch_size` counts groups."""
+    """A stage's keys outside `pretraining` are for the second. `batch_size` counts groups.
+
+    Attributes:
+        paste: Whether each labelled sweep also gets the objects of another.
+    """
 
     unlabelled_scans: NonNegativeInt
+    paste: bool
     pretraining: PretrainingSpec
     teacher: TeacherSpec
     detection: DetectionSpec
     data: DataSpec
     model: ModelSpec
+
+    def __post_init__(self) -> None:
+        if self.paste and not self.model.cloud.reach:
+            raise InputError("paste is for streets, which have a model.cloud.reach.")
 
 
 def load_recipe(preset: str | Path, overrides: dict[str, Any] | None = None) -> Recipe:

@@ -16,9 +16,9 @@ from data_pipeline import boxes, damage
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
 from data_pipeline.padding import round_up
-from data_pipeline.records import Builder, Records
+from data_pipeline.records import Builder, Example, Records
 from data_pipeline.sources import open_dataset
-from data_pipeline.targets import clouds
+from data_pipeline.targets import clouds, pasting
 from pop3d_jax import hosts
 from pop3d_jax.backbones.pretrained import Params, checksum
 from pop3d_jax.metrics.scores import Scores
@@ -131,8 +131,14 @@ class Run(shared.Run[Frame, Model]):
     def _groups(
         self, stage: objective.Stage, stored: Records, known: Sequence[int], slots: int
     ) -> dict[str, Any]:
-        make = functools.partial(examples.make_example, stage, slots)
-        first = self.batching([stored], make, stage.spec.labelled_scans, known)
+        make = functools.partial(examples.make_example, stage, slots * (1 + self.recipe.paste))
+
+        def enriched(own: Example, rng: np.random.Generator) -> objective.Group:
+            return make(pasting.paste(own, stored[rng.choice(known)], rng), rng)
+
+        first = self.batching(
+            [stored], enriched if self.recipe.paste else make, stage.spec.labelled_scans, known
+        )
         if not stage.unlabelled_scans:
             return first
         rest = sorted(set(range(len(stored))) - set(known)) or known
@@ -159,7 +165,8 @@ def templates(objects: clouds.Objects, classes: int) -> Float[np.ndarray, "class
     """The mean size of each class, or of all boxes for a class that has none."""
     sizes = objects.boxes[boxes.SIZE]
     own = (sizes[objects.classes == kind] for kind in range(classes))
-    return np.float32([(each if len(each) else sizes).mean(axis=0) for each in own]).clip(0.01)
+    means = [(each if len(each) else sizes).mean(axis=0) for each in own]
+    return np.array(means, np.float32).clip(0.01)
 
 
 prepare, train = Run.entry_points()

@@ -1,6 +1,7 @@
 """VoteNet's loss on labelled scans."""
 
 import dataclasses
+import operator
 from typing import NamedTuple
 
 import jax
@@ -11,10 +12,9 @@ from pydantic import PositiveFloat
 
 from data_pipeline import boxes
 from pop3d_jax.ops.means import mean_where
-from pop3d_jax.ops.points import squared_distances
+from pop3d_jax.ops.points import nearest
 from pop3d_jax.sess.network import Proposals, heading_targets, pick
 
-_FAR = 1e8  # Square metres: the distance to a box that is only padding.
 _NEGATIVE_WEIGHT, _POSITIVE_WEIGHT = 0.2, 0.8
 
 
@@ -53,15 +53,14 @@ def terms(
     """Each is a mean over the whole batch."""
     real, centres = labels.classes >= 0, labels.boxes[boxes.CENTRE]
 
-    def to_boxes(positions: Float[Array, "batch n 3"]) -> Float[Array, "batch n m"]:
-        gaps = squared_distances(positions[:, :, None], centres[:, None])
-        return jnp.where(real[:, None], gaps, _FAR)
-
-    gaps, errors = to_boxes(found.clusters), to_boxes(found.centres) / spec.unit**2
-    positive, negative = gaps.min(axis=2) < spec.near**2, gaps.min(axis=2) > spec.far**2
-    box, kind = (jax.vmap(lambda a, i: a[i])(own, gaps.argmin(axis=2)) for own in labels[:2])
+    assigned, gaps = jax.vmap(nearest)(found.clusters, centres, real)
+    positive = (gaps < spec.near**2) & real.any(axis=1, keepdims=True)
+    negative = (gaps > spec.far**2) | ~real.any(axis=1, keepdims=True)
+    _, to_box = jax.vmap(nearest)(found.centres, centres, real)
+    _, to_proposal = jax.vmap(nearest)(centres, found.centres)
+    box, kind = (jax.vmap(operator.getitem)(own, assigned) for own in labels[:2])
     kind = jnp.maximum(kind, 0)
-    heading, turned = heading_targets(box[boxes.YAW], found.heading_logits.shape[-1])
+    heading, turned = heading_targets(box[boxes.YAW] - found.axes, found.heading_logits.shape[-1])
     stretched = box[boxes.SIZE] / templates[kind] - 1
 
     entropy = optax.softmax_cross_entropy_with_integer_labels
@@ -77,7 +76,7 @@ def terms(
     return {
         "vote": mean_where(*jax.vmap(_vote_errors)(found, labels, points[..., :3])) / spec.unit,
         "objectness": mean_where(objectness, positive | negative),
-        "centre": mean_where(errors.min(axis=2), positive) + mean_where(errors.min(axis=1), real),
+        "centre": (mean_where(to_box, positive) + mean_where(to_proposal, real)) / spec.unit**2,
         **{name: mean_where(values, positive) for name, values in of_positives.items()},
     }
 
@@ -102,4 +101,4 @@ def _vote_errors(
         high = jax.ops.segment_max(points, labels.instances, count)
         centres = jnp.where(low <= high, (low + high) / 2, 0)
     errors = jnp.abs(found.votes[:, None] - centres).sum(axis=-1)
-    return jnp.where(on, errors, _FAR).min(axis=1), on.any(axis=1)
+    return pick(errors, jnp.where(on, errors, jnp.inf).argmin(axis=1)), on.any(axis=1)

@@ -1,7 +1,7 @@
 """AdamW with clipping, a linear warm-up and a decay."""
 
 import dataclasses
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import jax.numpy as jnp
 import optax
@@ -44,7 +44,7 @@ def schedule(spec: OptimiserSpec, steps: int, factor: float = 1.0) -> optax.Sche
 
 
 def create(spec: OptimiserSpec, steps: int) -> optax.GradientTransformation:
-    def group(path: tuple[str, ...], _: object) -> str:
+    def group(path: tuple[Any, ...], _: object) -> str:
         return path[0] if path[0] in spec.factors else "rest"
 
     groups = {

@@ -82,7 +82,7 @@ def make_step(
         trained = trainable(state.params, trains)
         updates, optimiser_state = optimiser.update(mean, state.optimiser, trained)
         params = _updated(state.params, optax.tree.add(trained, updates))
-        statistics = metrics.pop(STATISTICS, {})
+        statistics: Any = metrics.pop(STATISTICS, {})
         params = track(params, statistics) if track else params
         return State(params, optimiser_state), metrics | {"gradient_norm": optax.tree.norm(mean)}
 

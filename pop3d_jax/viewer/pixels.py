@@ -30,7 +30,7 @@ def draw(
     tiles, legend = [(np.asarray(small) + colouring.voxels) / 2], colouring.legend
     if alarm is not None:
         grey = np.asarray(ImageOps.grayscale(small))[..., None]
-        tiles.append(grey + 0.85 * shrunk(np.float32(alarm))[..., None] * (_ALARM - grey))
+        tiles.append(grey + 0.85 * shrunk(alarm.astype("f4"))[..., None] * (_ALARM - grey))
         legend = [*legend, ("unknown", _ALARM)]
     strip = Image.fromarray(np.hstack(tiles).astype(np.uint8))
     page = Image.new(

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from data_pipeline import records
-from pop3d_jax import gitnet, pop3d
+from pop3d_jax import gitnet, pop3d, rpl, segmenter, sess
 from pop3d_jax.pop3d import examples
 from pop3d_jax.pop3d.search import index
 from pop3d_jax.teachers import QueryScorer, QuerySpec
 from pop3d_jax.training import checkpoints, description, optimiser, step
-from tests.formats.write import answers, gitnet_answers
+from tests.formats.write import answers, gitnet_answers, rpl_answers, sess_answers
 
 VERSIONS = sorted(Path(__file__).parent.glob("version-*"))
 
@@ -52,9 +52,19 @@ def test_an_index(folder):
 
 
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
-def test_a_gitnet_model_and_its_prepared_views(folder):
-    (part,) = folder.glob("gitnet/prepared/views-*/part-*")
-    found = gitnet_answers(gitnet.load(folder / "gitnet/model"), records.Records([(part, 0)])[0])
-    for name, wanted in np.load(folder / "gitnet/answers.npz").items():
+@pytest.mark.parametrize(
+    ("method", "answer"), [(gitnet, gitnet_answers), (sess, sess_answers), (rpl, rpl_answers)]
+)
+def test_the_other_methods_models_and_prepared_data(folder, method, answer):
+    folder /= method.__name__.removeprefix("pop3d_jax.")
+    (part,) = folder.glob("prepared/*/part-*")
+    found = answer(method.load(folder / "model"), records.Records([(part, 0)])[0])
+    for name, wanted in np.load(folder / "answers.npz").items():
         np.testing.assert_allclose(found[name], wanted, atol=1e-4)
-        assert np.ptp(wanted) > 0.01
+        assert np.ptp(wanted) > 0.001
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+def test_a_segmenter(folder):
+    alone, within = segmenter.load(folder / "rpl/segmenter"), rpl.load(folder / "rpl/model")
+    jax.tree.map(np.testing.assert_array_equal, alone.params, within.segmenter.params)

@@ -14,17 +14,19 @@ import numpy as np
 from data_pipeline import keyframes, upright
 from data_pipeline.images import decode_image
 from data_pipeline.sources import open_dataset, street
-from data_pipeline.targets import birds_eye
+from data_pipeline.targets import birds_eye, clouds
 from data_pipeline.targets.stored import FromTeacher, StorageSpec
-from pop3d_jax import gitnet, pop3d
+from pop3d_jax import gitnet, pop3d, rpl, segmenter, sess
 from pop3d_jax.gitnet.examples import make_example
 from pop3d_jax.pop3d import stereo
 from pop3d_jax.pop3d.description import Description
 from pop3d_jax.pop3d.network import Inputs, Pop3D
 from pop3d_jax.pop3d.search import index, sites
+from pop3d_jax.segmenter import shots
 from pop3d_jax.training import checkpoints, optimiser, step
 from pop3d_jax.training.description import RUN_FILE
 from tests import tiny
+from tests.rpl import albums
 
 
 def pattern(like):
@@ -61,6 +63,50 @@ def write_gitnet(folder, frame):
     np.savez(folder / "answers.npz", **gitnet_answers(model, view))
 
 
+def sess_answers(model, scan):
+    found = model.predict(scan["points"])
+    return {"boxes": found.boxes, "scores": found.scores, "labels": scan["boxes"]}
+
+
+def write_sess(folder, frame):
+    description = sess.model.Description(
+        sess.load_recipe("sess_cpu", tiny.SESS), ["a"], 4, "1 scan"
+    )
+    spec = description.recipe.model
+    params = jax.tree.map(pattern, sess.model.abstract_params(spec))
+    model = sess.Model(
+        description, params | {"templates": 9 * np.ones((10, 3), "f4"), "step": np.int32(8)}
+    )
+    model.export(folder / "model")
+    builder = clouds.CloudBuilder(clouds.CloudSpec(1, 10.0), spec.classes)
+    np.savez(
+        folder / "answers.npz",
+        **sess_answers(model, builder.prepare(folder / "prepared", [frame])[0]),
+    )
+
+
+def rpl_answers(model, crop):
+    found = model.predict(np.uint8(albums.noise(0, (32, 64))))
+    return {
+        "anomaly": found.anomaly[::4, ::4],
+        "energy": found.energy[::4, ::4],
+        "labels": crop["labels"][0],
+    }
+
+
+def write_rpl(folder, scratch):
+    recipe = segmenter.load_recipe("segmenter_cpu", tiny.segmenter_overrides(Path("tiny")))
+    frozen = segmenter.model.Description(recipe, ["road", "car"], "1 crop")
+    description = rpl.model.Description(rpl.load_recipe("rpl_cpu", tiny.RPL), frozen, "0", "1 crop")
+    model = rpl.Model(description, jax.tree.map(pattern, rpl.model.abstract_params(frozen)))
+    model.export(folder / "model")
+    model.segmenter.export(folder / "segmenter")
+    photo = rpl.open_album(albums.write_camvid(scratch)).split().photos[0]
+    shot = shots.Shot(photo, 0, lambda own, _: own.read_sample(), "")
+    crop = shots.LabelBuilder(albums.SIZE).prepare(folder / "prepared", [shot])[0]
+    np.savez(folder / "answers.npz", **rpl_answers(model, crop))
+
+
 def main(folder):
     recipe, teacher = pop3d.load_recipe("cpu", tiny.overrides(Path("tiny"))), tiny.ColourTeacher()
     description = Description(recipe, teacher.identity, teacher.features, "1 frame")
@@ -71,6 +117,8 @@ def main(folder):
         street.write_drives(Path(scratch, "s"), drives=2, frames_per_drive=2, image_size=(16, 32))
         frame = open_dataset(Path(scratch, "s")).frames[1]
         write_gitnet(folder / "gitnet", frame)
+        write_sess(folder / "sess", frame)
+        write_rpl(folder / "rpl", Path(scratch, "camvid"))
         np.fromfile(frame.lidar.points, "f4").reshape(-1, 5)[::150].tofile(frame.lidar.points)
         for form in ("maps", "rows"):
             builder = keyframes.KeyframeBuilder(FromTeacher(teacher, StorageSpec(form)))

@@ -228,6 +228,71 @@ def resnet(folder, name):
     return {"stage4": x.permute(0, 2, 3, 1)}
 
 
+def deeplab(folder):
+    """NVIDIA's DeepLabV3+ with WideResNet-38. Each layer draws its weights as it is reached."""
+    f, weights = torch.nn.functional, {}
+
+    def conv(x, name, width, size=1, stride=1, dilation=1):
+        kernel = torch.randn(width, x.shape[1], size, size) / (x.shape[1] * size**2) ** 0.5
+        weights[f"{name}.weight"] = kernel
+        return f.conv2d(x, kernel, None, stride, dilation * (size // 2), dilation)
+
+    def activate(x, name):
+        fields = {"running_mean": 0, "running_var": 1, "weight": 1, "bias": 0}
+        own = {key: usual + 0.1 * torch.randn(x.shape[1]) for key, usual in fields.items()}
+        weights.update({f"{name}.{key}": value for key, value in own.items()})
+        weights[f"{name}.num_batches_tracked"] = torch.tensor(1)
+        return f.batch_norm(x, *own.values()).relu()
+
+    def block(x, name, widths, stride=1, dilation=1):
+        y = activate(x, f"{name}.bn1.0")
+        if x.shape[1] != widths[-1]:
+            x = conv(y, f"{name}.proj_conv", widths[-1], 1, stride)
+        outer = (3, stride, dilation) if len(widths) == 2 else ()
+        y = activate(conv(y, f"{name}.convs.conv1", widths[0], *outer), f"{name}.convs.bn2.0")
+        y = conv(y, f"{name}.convs.conv2", widths[1], 3, 1, dilation)
+        if len(widths) == 3:
+            y = conv(activate(y, f"{name}.convs.bn3.0"), f"{name}.convs.conv3", widths[2])
+        return x + y
+
+    def enlarge(x, like):
+        return f.interpolate(x, like.shape[2:], mode="bilinear", align_corners=True)
+
+    image = np.array(Image.open(folder / "image.png").crop((100, 80, 211, 133))) / 255
+    image = (image - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    image = torch.tensor(image, dtype=torch.float32).permute(2, 0, 1)[None]
+    x = f.max_pool2d(conv(image, "mod1.conv1", 64, 3), 3, 2, 1)
+    for n in (1, 2, 3):
+        x = low = block(x, f"mod2.block{n}", (128, 128))
+    x = f.max_pool2d(x, 3, 2, 1)
+    for n in (1, 2, 3):
+        x = block(x, f"mod3.block{n}", (256, 256))
+    for n in range(1, 7):
+        x = block(x, f"mod4.block{n}", (512, 512), stride=2 if n == 1 else 1)
+    for n in (1, 2, 3):
+        x = block(x, f"mod5.block{n}", (512, 1024), dilation=2)
+    x = block(x, "mod6.block1", (512, 1024, 2048), dilation=4)
+    x = block(x, "mod7.block1", (1024, 2048, 4096), dilation=4)
+
+    pooled = activate(conv(x.mean((2, 3), keepdim=True), "aspp.img_conv.0", 256), "aspp.img_conv.1")
+    branches = [enlarge(pooled, x)]
+    for n, (size, rate) in enumerate([(1, 1), (3, 12), (3, 24), (3, 36)]):
+        y = conv(x, f"aspp.features.{n}.0", 256, size, dilation=rate)
+        branches.append(activate(y, f"aspp.features.{n}.1"))
+    context = enlarge(conv(torch.cat(branches, 1), "bot_aspp", 256), low)
+    x = torch.cat([conv(low, "bot_fine", 48), context], 1)
+    for n in (0, 3):
+        x = activate(conv(x, f"final.{n}", 256, 3), f"final.{n + 1}")
+    logits = enlarge(conv(x, "final.6", 19), image)
+    state = {f"module.{key}": value for key, value in weights.items()}
+    torch.save({"state_dict": state, "mean_iu": np.float64(0.8)}, folder / "best.pth")
+
+    bell = torch.exp(-(torch.arange(-3, 4) ** 2) / 2)
+    energy = f.pad(-logits.logsumexp(1, keepdim=True), (3,) * 4, mode="reflect")
+    energy = f.conv2d(energy, torch.outer(bell, bell)[None, None] / bell.sum() ** 2)
+    return {"energy": energy[0, 0], "labels": logits.argmax(1)[0]}
+
+
 if __name__ == "__main__":
     case, folder, *arguments = sys.argv[1:]
     torch.manual_seed(0)

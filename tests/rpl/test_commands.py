@@ -1,0 +1,152 @@
+"""The segmenter and RPL through the commands, on noise."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+import sklearn.metrics
+from PIL import Image
+
+from data_pipeline.photos.photo import OUTLIER
+from pop3d_jax import cli, rpl, segmenter
+from tests import tiny
+from tests.rpl.albums import noise, save, stripes, write_camvid, write_coco
+from tests.tiny import succeeds
+
+
+def flags(overrides):
+    return [f"--config.{key}={value}" for key, value in overrides.items()]
+
+
+@pytest.fixture(scope="module")
+def root(teacher_folder, tmp_path_factory):
+    """Holds the data, and a run of each method."""
+    root = tmp_path_factory.mktemp("rpl")
+    data = ["--data", write_camvid(root / "camvid")]
+    own = flags(tiny.segmenter_overrides(teacher_folder))
+    succeeds("train", "--config", "segmenter_cpu", *data, "--workdir", root / "segmenter", *own)
+    write_coco(root / "coco")
+    succeeds(
+        "train", "--config", "rpl_cpu", *data, "--workdir", root / "rpl", *flags(changes(root))
+    )
+    for seed in range(2):
+        save(root / f"odd/images/{seed}.png", noise(seed))
+        save(root / f"odd/labels_masks/{seed}.png", stripes(0, 0, 2, 255))
+    return root
+
+
+def changes(root):
+    return tiny.RPL | {"segmenter": str(root / "segmenter"), "outliers": str(root / "coco")}
+
+
+def test_the_branch_leaves_the_segmenter_alone(root, tmp_path):
+    succeeds("export", root / "rpl", "--out", tmp_path / "model")
+    frozen, model = segmenter.load(root / "segmenter"), rpl.load(tmp_path / "model")
+    jax.tree.map(np.testing.assert_array_equal, frozen.params, model.params["segmenter"])
+    before, after = (own["context"]["rate_1"]["norm"] for own in (frozen.params, model.params))
+    assert all(np.any(before[name] != after[name]) for name in before)
+    plain, flagged = (own.predict(np.uint8(noise(5))) for own in (frozen, model))
+    np.testing.assert_array_equal(plain.labels, flagged.labels)
+    assert np.any(flagged.anomaly != plain.energy)
+
+    succeeds(
+        "evaluate", tmp_path / "model", "--data", root / "camvid", "--out", tmp_path / "s.json"
+    )
+    assert (tmp_path / "s.json").read_text() == (root / "segmenter/scores.json").read_text()
+
+
+def test_without_a_residual_the_score_is_the_frozen_energy(root):
+    model = rpl.load(root / "rpl")
+    silent = model.params | {"residual": jax.tree.map(np.zeros_like, model.params["residual"])}
+    prediction = rpl.Model(model.description, silent).predict(np.uint8(noise(5)))
+    np.testing.assert_allclose(prediction.anomaly, prediction.energy, atol=1e-5)
+
+
+def test_scores_are_those_of_the_saved_maps(root, tmp_path):
+    succeeds("evaluate", root / "rpl", "--data", root / "odd", "--out", tmp_path / "s.json")
+    metrics = json.loads((tmp_path / "s.json").read_text())["metrics"]
+    for model, key, prefix in ("rpl", "anomaly", ""), ("segmenter", "energy", "frozen_"):
+        succeeds("predict", root / model, "--data", root / "odd", "--out", tmp_path / model)
+        scores = np.array([np.load(tmp_path / f"{model}/{n}.npz")[key][:, :54] for n in range(2)])
+        truth = np.broadcast_to(np.arange(54) >= 36, scores.shape)
+        wanted = 100 * sklearn.metrics.average_precision_score(truth.ravel(), scores.ravel())
+        assert metrics[f"{prefix}auprc"] == pytest.approx(wanted, abs=0.05)
+
+
+def test_predict_takes_images_of_any_size(root, tmp_path):
+    save(tmp_path / "in/dot.png", noise(0, (1, 1))[..., 0])
+    save(tmp_path / "in/dot.JPG", noise(0, (301, 97)))
+    succeeds("predict", root / "rpl", "--data", tmp_path / "in", "--out", tmp_path)
+    for name, size in ("dot.png", (1, 1)), ("dot.JPG", (301, 97)):
+        saved = np.load(tmp_path / f"{name}.npz")
+        assert saved["labels"].shape == saved["anomaly"].shape == size
+        assert np.isfinite(saved["anomaly"]).all() and saved["classes"][3] == "road"
+        assert Image.open(tmp_path / f"{name}.overlay.png").width > 200
+
+
+@pytest.mark.parametrize("cached", [0, 1])
+def test_a_pair_holds_the_object_that_was_pasted(cached, root, tmp_path):
+    own = {"data.cached_crops": cached, "pasting.count": 1, "pasting.scales": (9.0,)}
+    save(write_coco(tmp_path / "coco") / "val2017/000000000001.jpg", noise(0))
+    listing = tmp_path / "coco/annotations/instances_train2017.json"
+    listing.with_stem("instances_val2017").write_text(listing.read_text())
+    recipe = rpl.load_recipe(
+        "rpl_cpu",
+        changes(root) | own | {"image_size": (40, 72), "outliers": str(tmp_path / "coco")},
+    )
+    ((task, _),) = rpl.run.Run(recipe, root / "camvid", tmp_path).stages()
+    batches = task.batches(0, [0])
+    areas = [[(x.labels == OUTLIER).sum(axis=(2, 3)) for x in next(batches)] for _ in range(6)]
+    pasted, whole = np.swapaxes(areas, 0, 1)
+    np.testing.assert_array_equal(pasted, whole)
+    assert len(np.unique(pasted)) == 2
+
+
+@pytest.mark.slow
+def test_training_the_backbone_then_plain_rpl_as_stablehlo(root, teacher_folder, tmp_path):
+    fresh = {"data.cached_crops": 0, "batch_size": 2}
+    own = tiny.segmenter_overrides(teacher_folder) | fresh | {"model.backbone.frozen": False}
+    recipe = segmenter.load_recipe("segmenter_cpu", own)
+    tuned = segmenter.train(recipe, root / "camvid", tmp_path / "a", init_from=root / "segmenter")
+    before, after = (
+        model.params["backbone"]["network"]["layer2_0"]
+        for model in (segmenter.load(root / "segmenter"), tuned)
+    )
+    assert np.any(before["conv1"]["kernel"] != after["conv1"]["kernel"])
+    jax.tree.map(np.testing.assert_array_equal, before["bn1"], after["bn1"])
+
+    own = changes(root) | fresh | {"segmenter": str(tmp_path / "a"), "contrast_weight": 0}
+    model = rpl.train(rpl.load_recipe("rpl_cpu", own), root / "camvid", tmp_path / "b")
+    model.export(tmp_path / "m", stablehlo=True)
+    function = jax.export.deserialize(bytearray((tmp_path / "m/model.stablehlo").read_bytes()))
+    labels, energy = function.call(np.float32(image := noise(0, (32, 64))))
+    wanted = model.predict(np.uint8(image))
+    np.testing.assert_array_equal(labels, wanted.labels)
+    np.testing.assert_allclose(
+        segmenter.prediction.score_map(energy, wanted.image), wanted.anomaly, atol=1e-4
+    )
+
+
+def test_mistakes_are_named(root, tmp_path, capsys):
+    out, streets, odd = (
+        ["--out", tmp_path / "o"],
+        ["--data", root / "camvid"],
+        ["--data", root / "odd"],
+    )
+    train, own = ["train", "--config", "rpl_cpu", "--workdir", root / "rpl"], flags(changes(root))
+    (tmp_path / "broken.jpg").write_text("no image")
+    for message, *words in (
+        ("needs --config.segmenter=MODEL", *train, *streets),
+        ("marks only anomalies", *train, *odd, *own),
+        ("needs segmenter", *train, *streets, *own, f"--config.segmenter={root / 'rpl'}"),
+        ("COCO's annotations", *train, *streets, *own, f"--config.outliers={root}"),
+        ("share 3 images", *train, *streets, *own, "--config.data.val_split=train"),
+        ("outlier_weight was 0.05", *train, *streets, *own, "--config.outlier_weight=1"),
+        ("on which an RPL model is scored", "evaluate", root / "segmenter", *odd, *out),
+        ("has no split 'test'", "evaluate", root / "rpl", *streets, "--split", "test", *out),
+        ("Found no labelled images", "evaluate", root / "rpl", "--data", tmp_path, *out),
+        ("is no JPEG, PNG or WebP", "predict", root / "rpl", "--data", tmp_path, *out),
+    ):
+        assert cli.main([str(word) for word in words]) == 1
+        assert message in capsys.readouterr().err
