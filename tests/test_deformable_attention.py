@@ -158,10 +158,11 @@ def test_the_benchmarks_run_without_the_data_libraries(tmp_path):
         (tmp_path / f"{name}.py").write_text("raise ImportError('not installed')")
     peer = os.environ.get("POP3D_TORCH_PYTHON", sys.executable)
     cases = "attention", "paper-prediction", "base-prediction", "base-training", "loader"
+    cases += "points", "sess-training"
     printed = subprocess.check_output(
         [sys.executable, "-m", "benchmarks.speed", *cases, "--tiny", "--torch", peer],
         env=os.environ | {"PYTHONPATH": str(tmp_path)},
         text=True,
     )
     assert "agree in values and gradients" in printed
-    assert (printed.count("of the matrix rate"), printed.count("Skipped")) == (3, 1)
+    assert (printed.count("of the matrix rate"), printed.count("Skipped")) == (4, 1)

@@ -101,16 +101,19 @@ def interpolate(
 ) -> Float[Array, "n c"]:
     """From the three nearest known points, weighted by their inverse distances."""
 
-    def three(point: Float[Array, "3"]) -> tuple[Int[Array, "3"], Float[Array, "3"]]:
-        gaps, indices = squared_distances(known, point), []
-        for _ in range(3):  # On a CPU, `top_k` takes several times as long.
+    def three(point: Float[Array, "3"]) -> tuple[list[Array], list[Array]]:
+        # On a CPU, `top_k` takes several times as long. Nothing is stacked or gathered here,
+        # because XLA's GPU compiler read such rows of three with a stride of four.
+        gaps, indices, weights = squared_distances(known, point), [], []
+        for _ in range(3):
             indices.append(gaps.argmin())
+            weights.append(1 / (jnp.sqrt(gaps.min()) + 1e-8))
             gaps = jnp.where(jnp.arange(len(known)) == indices[-1], jnp.inf, gaps)
-        chosen = jnp.stack(indices)
-        return chosen, jnp.sqrt(squared_distances(known[chosen], point))
+        return indices, [weight / sum(weights) for weight in weights]
 
     known, wanted = jax.lax.stop_gradient((known, wanted))
-    indices, distances = jax.lax.map(three, wanted, batch_size=_BLOCK)
-    weights = 1 / (distances + 1e-8)
-    weights = (weights / weights.sum(axis=1, keepdims=True)).astype(values.dtype)
-    return jnp.sum(weights[..., None] * group(values, indices), axis=1)
+    pairs = zip(*jax.lax.map(three, wanted, batch_size=_BLOCK), strict=True)
+    a, b, c = (
+        weight[:, None].astype(values.dtype) * group(values, index) for index, weight in pairs
+    )
+    return a + b + c
