@@ -84,7 +84,7 @@ def rpl_training(setting: measure.Setting) -> None:
     """On the paper's segmenter. A CPU gets two small pairs of crops."""
     small = {"group_size": 2, "image_size": (64, 64)} if measure.on_cpu() else {}
     recipe = rpl.load_recipe("rpl", small)
-    loss, trains, shapes, group = rpl.run.nominal_step(recipe)
+    loss, trains, shapes, group = rpl.cost.nominal_step(recipe)
     what = "A step on {} pairs of crops of {}×{}".format(recipe.group_size, *recipe.image_size)
     _time_step(what, recipe, loss, trains, generated.params(shapes), group, setting)
 

@@ -79,10 +79,6 @@ def _union(index: Any, own: Sequence[dict[str, Any]]) -> UInt8[np.ndarray, "h w"
     return np.where(covered, OUTLIER, INLIER).astype(np.uint8)
 
 
-def choose(spec: PastingSpec, among: int, rng: np.random.Generator) -> list[int]:
-    return rng.integers(among, size=spec.count).tolist()
-
-
 def paste(
     spec: PastingSpec, street: Sample, sources: Sequence[Sample], rng: np.random.Generator
 ) -> Sample:

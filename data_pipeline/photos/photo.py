@@ -76,6 +76,10 @@ class Selection:
             self.name, own, self.classes, self.unlabelled + len(self.photos) - len(own)
         )
 
+    def summary(self) -> str:
+        more = f", {self.unlabelled} more left out without labels" if self.unlabelled else ""
+        return f"{len(self.photos)} images{more}"
+
     def spread(self, count: int) -> "Selection":
         """At most `count` images, from all over it."""
         return dataclasses.replace(self, photos=self.photos[:: -(-len(self.photos) // count)])
@@ -99,10 +103,10 @@ class Album:
                 f"{self.root} has no split '{name}'. Give the path of a list of image ids, or one "
                 f"of: {', '.join(name for name, own in self.splits.items() if own)}."
             )
-        listed = dict.fromkeys(
-            filter(None, map(str.strip, files.read_text(files.path(name)).split("\n")))
-        )
-        if unknown := [line for line in listed if line not in everything] or (not listed and [""]):
+        lines = map(str.strip, files.read_text(files.path(name)).splitlines())
+        if not (listed := dict.fromkeys(filter(None, lines))):
+            raise InputError(f"{name} is empty. List one image id a line.")
+        if unknown := [line for line in listed if line not in everything]:
             raise InputError(
                 f"{name}: {unknown[0][:80]!r} is no image of {self.root}. List one id a line, "
                 f"such as {min(everything)}, in UTF-8."

@@ -1,7 +1,8 @@
 """Point clouds without images: ScanNet and SUN RGB-D as VoteNet prepares them, and bare files."""
 
+import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -37,9 +38,18 @@ SCANNET_CLASSES = {
     36: "bathtub",
     39: "garbage_bin",
 }
-SUNRGBD_CLASSES = dict(
-    enumerate("bed table sofa chair toilet desk dresser night_stand bookshelf bathtub".split())  # noqa: SIM905
-)
+SUNRGBD_CLASSES = {
+    0: "bed",
+    1: "table",
+    2: "sofa",
+    3: "chair",
+    4: "toilet",
+    5: "desk",
+    6: "dresser",
+    7: "night_stand",
+    8: "bookshelf",
+    9: "bathtub",
+}
 _BARE = (".npy", ".pcd", ".ply")  # A .bin file does not say how many columns it has.
 
 
@@ -49,23 +59,22 @@ def read(root: Path) -> Dataset | None:
     return _scannet(root) or _sunrgbd(root) or _bare(root, sorted(root.iterdir()))
 
 
+def _frame(name: str, points: Path, read_boxes: Callable[[Path], list[Box]]) -> Frame:
+    boxes, lidar = points.with_name(f"{name}_bbox.npy"), Lidar(points, np.eye(4))
+    read = functools.partial(read_boxes, boxes)
+    return Frame(name, (), lidar, scene=name, read_boxes=read, lacks_boxes=not boxes.is_file())
+
+
 def _scannet(root: Path) -> Dataset | None:
     """`root` is the prepared folder or the one around it. Scans of one room make a scene."""
     inner = root / "scannet_train_detection_data"
     folder, frames = inner if inner.is_dir() else root, []
     for points in sorted(folder.glob("scene*_vert.npy")):
         name = points.name.removesuffix("_vert.npy")
-        boxes = folder / f"{name}_bbox.npy"
+        frame = _frame(name, points, _scannet_boxes)
+        instances = functools.partial(_scannet_instances, folder, name)
         frames.append(
-            Frame(
-                name,
-                (),
-                Lidar(points, np.eye(4)),
-                scene=name.split("_")[0],
-                read_boxes=functools.partial(_scannet_boxes, boxes),
-                lacks_boxes=not boxes.is_file(),
-                read_instances=functools.partial(_scannet_instances, folder, name),
-            )
+            dataclasses.replace(frame, scene=name.split("_")[0], read_instances=instances)
         )
     lists = {name: folder.parent / f"meta_data/scannetv2_{name}.txt" for name in ("train", "val")}
     splits = {name: files.read_text(path).split() for name, path in lists.items() if path.is_file()}
@@ -95,20 +104,8 @@ def _sunrgbd(root: Path) -> Dataset | None:
     versions = (sorted(root.glob(f"sunrgbd_pc_bbox_votes_50k_v{n}_*")) for n in (1, 2))
     frames, splits = [], {}
     for folder in next(filter(None, versions), [root]):
-        own = []
-        for points in sorted(folder.glob("[0-9]*_pc.npz")):
-            name = points.name.removesuffix("_pc.npz")
-            boxes = folder / f"{name}_bbox.npy"
-            own.append(
-                Frame(
-                    name,
-                    (),
-                    Lidar(points, np.eye(4)),
-                    scene=name,
-                    read_boxes=functools.partial(_sunrgbd_boxes, boxes),
-                    lacks_boxes=not boxes.is_file(),
-                )
-            )
+        paths = sorted(folder.glob("[0-9]*_pc.npz"))
+        own = [_frame(path.name.removesuffix("_pc.npz"), path, _sunrgbd_boxes) for path in paths]
         frames += own
         if folder.name.endswith(("_train", "_val")):
             splits[folder.name.rpartition("_")[2]] = [frame.id for frame in own]

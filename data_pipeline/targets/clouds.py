@@ -118,10 +118,8 @@ class CloudBuilder(records.Builder[Frame]):
 
     def examples(self, items: Sequence[Frame]) -> Iterator[records.Example]:
         for frame in items:
-            points, (rows, kinds, instances) = (
-                cloud(self._spec, read_points(frame)),
-                self._labels(frame),
-            )
+            points = cloud(self._spec, read_points(frame))
+            rows, kinds, instances = self._labels(frame)
             if not len(points):
                 raise InputError(
                     f"{frame.require_lidar().points} has no point for the network to read. Remove "

@@ -5,12 +5,13 @@
 """
 
 from data_pipeline.photos import open_album
+from pop3d_jax.segmenter.cost import dry_run
 from pop3d_jax.segmenter.evaluation import evaluate
 from pop3d_jax.segmenter.model import Model
 from pop3d_jax.segmenter.prediction import Prediction
 from pop3d_jax.segmenter.published import import_weights
 from pop3d_jax.segmenter.recipe import Recipe, load_recipe
-from pop3d_jax.segmenter.run import dry_run, prepare, train
+from pop3d_jax.segmenter.run import prepare, train
 
 load = Model.load
 

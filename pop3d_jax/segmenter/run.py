@@ -1,16 +1,14 @@
 """A segmenter's run: how it starts, and how it is validated."""
 
 import functools
-import logging
 from collections.abc import Iterator
 from pathlib import Path
 
 import jax
 import numpy as np
 
-from data_pipeline.photos import crops, open_album
+from data_pipeline.photos import crops
 from data_pipeline.photos.photo import Photo, Sample
-from data_pipeline.photos.streets import CITYSCAPES
 from pop3d_jax.backbones import backbone
 from pop3d_jax.backbones.pretrained import Params, checksum
 from pop3d_jax.metrics.scores import Scores
@@ -18,12 +16,10 @@ from pop3d_jax.segmenter import evaluation, objective, shots
 from pop3d_jax.segmenter.model import Description, Model
 from pop3d_jax.segmenter.network import DeepLab
 from pop3d_jax.segmenter.recipe import Recipe
-from pop3d_jax.training import cost, trainer
 from pop3d_jax.training import run as shared
+from pop3d_jax.training import trainer
 from pop3d_jax.training.description import check_fit
 from pop3d_jax.training.monitor import Report
-
-log = logging.getLogger(__name__)
 
 
 class Run(shots.Run[Model]):
@@ -39,16 +35,8 @@ class Run(shots.Run[Model]):
         super().__init__(recipe, workdir, recipe.data.prepared)
         self.recipe, self.backbone_spec = recipe, recipe.model.backbone
         self.uses_kernel = bool(recipe.model.backbone.deformable_stages)
-        album = open_album(data)
-        train, self.validation = album.training_splits(
-            recipe.data.train_split, recipe.data.val_split
-        )
-        log.info(
-            "Training: %d images. Validation: %d.",
-            *map(len, (train.photos, self.validation.photos)),
-        )
-        self.training = self.shots(train.photos, self._render, recipe.crops)
-        self.network = DeepLab(recipe.model, len(album.classes))
+        self.training = self.shots(self.open(data), self._render, recipe.crops)
+        self.network = DeepLab(recipe.model, len(self.validation.classes))
         self.start = Model.load(init_from) if init_from else None
         if self.start:
             wanted = DeepLab(recipe.model, len(self.start.classes)).random_params
@@ -84,9 +72,8 @@ class Run(shots.Run[Model]):
         return evaluation.evaluate(self.model(params), self.validation)
 
     def _render(self, photo: Photo, rng: np.random.Generator) -> Sample:
-        return crops.random(
-            self.recipe.crops, photo.read_sample(), self.backbone_spec.image_size, rng
-        )
+        size = self.backbone_spec.image_size
+        return crops.random(self.recipe.crops, photo.read_sample(), size, rng)
 
     def _first_params(self) -> Params:
         fresh = jax.jit(lambda key: self.network.random_params(key) | {"backbone": None})
@@ -100,24 +87,9 @@ class Run(shots.Run[Model]):
         return taken
 
     def _validate(self, params: Params) -> Report:
-        model, split = (
-            self.model(params),
-            self.validation.spread(self.recipe.data.validation_frames),
-        )
-        scores = evaluation.evaluate(model, split)
-        return Report(
-            {"miou": scores.metrics["miou"]}, {"classes": model.predict(split.photos[0]).draw()}
-        )
-
-
-def dry_run(recipe: Recipe) -> cost.Cost:
-    """Compiles the step for `recipe.mesh`, with the classes of Cityscapes."""
-    cost.provide_devices(recipe.mesh)
-    network = DeepLab(recipe.model, len(CITYSCAPES))
-    params = jax.eval_shape(network.random_params, jax.random.key(0))
-    loss = functools.partial(objective.loss, network, recipe.label_stride)
-    group = shots.blank(recipe.model.backbone, recipe)
-    return cost.estimate(loss, network.trains, params, group, recipe)
+        model = self.model(params)
+        miou = evaluation.evaluate(model, self.watched).metrics["miou"]
+        return Report({"miou": miou}, {"classes": model.predict(self.watched.photos[0]).draw()})
 
 
 prepare, train = Run.entry_points()

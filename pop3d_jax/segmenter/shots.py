@@ -4,8 +4,10 @@ import abc
 import dataclasses
 import functools
 import hashlib
+import logging
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ from PIL import Image
 
 from data_pipeline import records
 from data_pipeline.images import Size
+from data_pipeline.photos import open_album
 from data_pipeline.photos.photo import Photo, Sample
 from pop3d_jax import hosts
 from pop3d_jax.backbones import cache
@@ -25,6 +28,8 @@ from pop3d_jax.training import run as shared
 
 with epy.lazy_imports():
     import tensorflow_datasets as tfds
+
+log = logging.getLogger(__name__)
 
 Render = Callable[[Photo, np.random.Generator], Sample]
 
@@ -88,6 +93,14 @@ class Run(shared.Run[Shot, shared.Trained]):
     @property
     @abc.abstractmethod
     def backbone(self) -> Params: ...
+
+    def open(self, data: str | Path) -> Sequence[Photo]:
+        """The training images. It sets `validation`, and the part of it that is `watched`."""
+        spec = self.recipe.data
+        train, self.validation = open_album(data).training_splits(spec.train_split, spec.val_split)
+        self.watched = self.validation.spread(spec.validation_frames)
+        log.info("Training: %s. Validation: %s.", train.summary(), self.validation.summary())
+        return train.photos
 
     def shots(self, photos: Sequence[Photo], render: Render, settings: object) -> list[Shot]:
         numbers = range(self.recipe.data.cached_crops or 1)

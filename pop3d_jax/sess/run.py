@@ -113,10 +113,10 @@ class Run(shared.Run[Frame, Model]):
             kinds.append(scan["classes"])
             most = max(most, len(scan["boxes"]), scan["instances"].max(initial=0) + 1)
         objects = clouds.Objects(np.concatenate(rows), np.concatenate(kinds))
-        if len(absent := [n for k, n in enumerate(self.classes) if k not in objects.classes]):
+        if absent := [n for k, n in enumerate(self.classes) if k not in objects.classes]:
             if len(absent) == len(self.classes):
                 raise InputError(f"No labelled scan has a box of any of: {', '.join(absent)}.")
-            log.warning("No labelled scan shows, and so none teaches: %s.", ", ".join(absent))
+            log.warning("No labelled scan has a box of: %s.", ", ".join(absent))
         return objects, round_up(int(most), 8)
 
     def _first_params(self, objects: clouds.Objects) -> Params:
@@ -152,10 +152,8 @@ class Run(shared.Run[Frame, Model]):
         return {"batches": batches, "names": lambda n: first["names"](n) + second["names"](n)}
 
     def _validate(self, params: Params) -> Report:
-        model, frames = (
-            self.model(params),
-            self.validation.spread(self.recipe.data.validation_frames),
-        )
+        model, data = self.model(params), self.recipe.data
+        frames = self.validation.spread(data.validation_frames)
         metrics = evaluation.score(model, frames).metrics
         means = {name: value for name, value in metrics.items() if "_" not in name}
         return Report(means, {"boxes": model.predict(frames[0]).draw()})

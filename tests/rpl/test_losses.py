@@ -76,6 +76,6 @@ def test_nothing_to_average():
 
 
 def test_the_papers_branch_has_its_size():
-    _, _, params, _ = rpl.run.nominal_step(rpl.load_recipe("rpl"))
+    _, _, params, _ = rpl.cost.nominal_step(rpl.load_recipe("rpl"))
     del params["segmenter"]
     assert round(sum(leaf.size for leaf in jax.tree.leaves(params)) / 1e6, 1) == 30.9

@@ -1,0 +1,69 @@
+"""Outlier exposure: which COCO objects go into which street image."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from data_pipeline import files
+from data_pipeline.errors import InputError
+from data_pipeline.photos import crops, outliers
+from data_pipeline.photos.photo import Photo, Sample
+from pop3d_jax.rpl.recipe import Recipe
+from pop3d_jax.segmenter.shots import Shot
+
+
+class Exposure:
+    """Training pastes `objects`. Validation pastes val2017, or else every tenth of train2017."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe, root = recipe, files.absolute(recipe.outliers)
+        read = functools.partial(outliers.read, root, least_side=recipe.pasting.least_side)
+        self.objects = read("train2017")
+        if outliers.annotations(root, "val2017").is_file() and (root / "val2017").is_dir():
+            self.held_out = read("val2017")
+        elif len(self.objects) > 1:
+            self.held_out = self.objects[::10]
+            del self.objects[::10]
+        else:
+            raise InputError(f"{root} has one usable image, and validation needs another.")
+
+    @property
+    def settings(self) -> object:
+        """All that `crop` depends on."""
+        listed = hashlib.sha256(repr([(own.id, own.mask) for own in self.objects]).encode())
+        return self._recipe.crops, self._recipe.pasting, listed.hexdigest()
+
+    @functools.cached_property
+    def sources(self) -> list[Shot]:
+        """The middle of each of `objects`, unscaled, for CoroCL."""
+
+        def middle(photo: Photo, _: np.random.Generator) -> Sample:
+            return crops.window(photo.read_sample(), self._recipe.image_size)
+
+        return [Shot(own, 0, middle, repr(self._recipe.image_size)) for own in self.objects]
+
+    def crop(self, photo: Photo, rng: np.random.Generator) -> Sample:
+        recipe, objects = self._recipe, self._read(self.objects, rng)
+        street = crops.random(recipe.crops, photo.read_sample(), recipe.image_size, rng)
+        return outliers.paste(recipe.pasting, street, objects, rng)
+
+    def first_source(self, rng: np.random.Generator) -> int:
+        """The index of the object that `crop` would paste first, given a generator like this."""
+        return self._draw(self.objects, rng)[0]
+
+    def validation(self, photos: Sequence[Photo]) -> list[Callable[[], Sample]]:
+        """Whole images, each with the same held-out objects every time."""
+
+        def whole(photo: Photo, rng: np.random.Generator) -> Sample:
+            objects = self._read(self.held_out, rng)
+            return outliers.paste(self._recipe.pasting, photo.read_sample(), objects, rng)
+
+        return [Shot(photo, 0, whole, "").fixed for photo in photos]
+
+    def _draw(self, among: Sequence[Photo], rng: np.random.Generator) -> list[int]:
+        return rng.integers(len(among), size=self._recipe.pasting.count).tolist()
+
+    def _read(self, among: Sequence[Photo], rng: np.random.Generator) -> list[Sample]:
+        return [among[index].read_sample() for index in self._draw(among, rng)]
