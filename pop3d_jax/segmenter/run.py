@@ -1,6 +1,7 @@
 """A segmenter's run: how it starts, and how it is validated."""
 
 import functools
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from pop3d_jax.training import run as shared
 from pop3d_jax.training import trainer
 from pop3d_jax.training.description import check_fit
 from pop3d_jax.training.monitor import Report
+
+log = logging.getLogger(__name__)
 
 
 class Run(shots.Run[Model]):

@@ -103,6 +103,18 @@ def test_a_pair_holds_the_object_that_was_pasted(cached, root, tmp_path):
     assert len(np.unique(pasted)) == 2
 
 
+def test_other_classes_get_a_new_last_layer(root, teacher_folder, tmp_path):
+    for split in ("train", "val"):
+        save(tmp_path / f"leftImg8bit/{split}/ulm/{split}_leftImg8bit.png", noise(0))
+        save(tmp_path / f"gtFine/{split}/ulm/{split}_gtFine_labelIds.png", stripes(7, 26))
+    own = tiny.segmenter_overrides(teacher_folder) | {"data.cached_crops": 0}
+    recipe, start = segmenter.load_recipe("segmenter_cpu", own), root / "segmenter"
+    ((task, _),) = segmenter.run.Run(recipe, tmp_path, tmp_path / "run", start).stages()
+    before, head = segmenter.load(start).params["head"], task.params["head"]
+    jax.tree.map(np.testing.assert_array_equal, before["second"], head["second"])
+    assert head["classify"]["kernel"].shape[-1] == 19
+
+
 @pytest.mark.slow
 def test_training_the_backbone_then_plain_rpl_as_stablehlo(root, teacher_folder, tmp_path):
     fresh = {"data.cached_crops": 0, "batch_size": 2}
