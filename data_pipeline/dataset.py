@@ -190,16 +190,10 @@ class Dataset:
         )
 
     def _read_list(self, path: Path) -> set[str]:
-        lines = files.read_text(path).splitlines()
         listed: list[Frame | LeftOut] = [*self.frames, *self.frames.left_out]
         known = {frame.id for frame in listed} | {frame.scene for frame in listed}
-        for number, line in enumerate(lines, start=1):
-            if line.strip() and line.strip() not in known:
-                raise InputError(
-                    f"{path}, line {number}: {line.strip()[:80]!r} is no scene or frame of "
-                    f"{self.root}. List one scene name or frame id a line, in UTF-8."
-                )
-        return {line.strip() for line in lines} - {""}
+        kind = f"scene or frame of {self.root}"
+        return set(files.read_list(path, known, kind, "scene name or frame id"))
 
     def select(self, name: str, members: set[str]) -> Split:
         """The frames whose id or scene is among `members`."""

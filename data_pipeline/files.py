@@ -8,7 +8,7 @@ import re
 import shutil
 import tempfile
 import urllib.parse
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any, cast
 
@@ -142,6 +142,18 @@ def copy(source: Path, target: Path) -> None:
 def read_text(source: Path) -> str:
     """UTF-8, with or without a byte order mark. Other bytes show as a replacement character."""
     return source.read_bytes().decode("utf-8-sig", errors="replace")
+
+
+def read_list(source: Path, known: Container[str], kind: str, entry: str) -> list[str]:
+    """Each line once, without the empty ones. All must be `known`."""
+    lines = [line.strip() for line in read_text(source).splitlines()]
+    for number, line in enumerate(lines, start=1):
+        if line and line not in known:
+            raise InputError(
+                f"{source}, line {number}: {line[:80]!r} is no {kind}. List one {entry} a line, "
+                "in UTF-8."
+            )
+    return list(dict.fromkeys(filter(None, lines)))
 
 
 def write_json(target: Path, content: Any) -> None:

@@ -52,20 +52,25 @@ def read_photo(path: Path, rotated: Literal["turn", "refuse", "ignore"]) -> Imag
         return rgb(ImageOps.exif_transpose(image) if rotated == "turn" else image)
 
 
-def check_photo(path: Path) -> None:
+def check_photo(path: Path, *, labelled: bool = False) -> Size:
     """Reads only the header."""
-    with _opened(path, aligned_with=None):
-        pass
+    with _opened(path, aligned_with="labels" if labelled else None) as (image, _):
+        return image.height, image.width
 
 
 def read_mask(path: Path) -> UInt8[np.ndarray, "h w"]:
-    """One number for each pixel: its grey value or, with a palette, its index."""
+    """One number for each pixel: its grey value or, with a palette of colours, its index."""
     with _opened(path, aligned_with=None) as (image, _):
         values = np.atleast_3d(np.asarray(image))
-    coloured = values.shape[2] > 2 and np.ptp(values[..., :3], axis=2).any()
-    if coloured or not 0 <= int(values.min()) <= int(values.max()) <= 255:
+        if image.mode == "P" and not _coloured(shown := np.asarray(image.convert("RGBA"))):
+            values = shown  # Saving with a palette renumbers the greys.
+    if _coloured(values) or not 0 <= int(values.min()) <= int(values.max()) <= 255:
         raise InputError(f"{path} holds colours or values over 255. A mask has one byte a pixel.")
     return values[..., 0].astype(np.uint8)
+
+
+def _coloured(values: Real[np.ndarray, "h w bands"]) -> bool:
+    return values.shape[2] > 2 and bool(np.any(values[..., :2] != values[..., 1:3]))
 
 
 def decode_image(encoded: bytes) -> Image.Image:

@@ -1,11 +1,14 @@
 """Images without calibration, and their labels for each pixel."""
 
+import logging
 from pathlib import Path
 
 from data_pipeline import files
 from data_pipeline.errors import InputError
 from data_pipeline.photos import anomalies, streets
 from data_pipeline.photos.photo import Album, Photo, listing
+
+log = logging.getLogger(__name__)
 
 _LAYOUTS = (
     "Cityscapes has leftImg8bit/ and gtFine/, CamVid has train/ and trainannot/, and a set of "
@@ -24,4 +27,9 @@ def open_album(path: str | Path, *, need_labels: bool = True) -> Album:
         raise InputError(f"Found no labelled images at {root}. {_LAYOUTS}")
     if not (paths := listing(root) if root.is_dir() else [root]):
         raise InputError(f"{root} holds no JPEG, PNG or WebP image.")
+    others = set(filter(Path.is_file, root.glob("[!.]*"))) - set(paths) if root.is_dir() else ()
+    if others:
+        log.warning(
+            "Files that are no JPEG, PNG or WebP: %d, such as %s.", len(others), min(others)
+        )
     return Album(root, (), {"all": [Photo(path.name, path) for path in paths]})

@@ -31,9 +31,11 @@ def read(root: Path, need_labels: bool) -> Album | None:
 
 def _pairs(root: Path) -> dict[str, tuple[Path, Path | None]]:
     for folder, patterns in _LAYOUTS.items():
-        if found := by_stem(listing(root, f"{folder}/*")):
-            places = {name: [root / each.format(name) for each in patterns] for name in found}
-            return {n: (found[n], next(filter(Path.is_file, places[n]), None)) for n in found}
+        paths = listing(root, f"{folder}/*")
+        places = {path.stem: [root / each.format(path.stem) for each in patterns] for path in paths}
+        masks = {name: next(filter(Path.is_file, own), None) for name, own in places.items()}
+        if any(masks.values()):
+            return {name: (image, masks[name]) for name, image in by_stem(paths).items()}
     return {}
 
 

@@ -43,12 +43,21 @@ class Photo:
         if self.read_labels is None:
             raise InputError(f"{self.image} has no labels, which this step needs.")
         image, labels = np.asarray(images.read_photo(self.image, self.rotated)), self.read_labels()
-        if labels.shape != image.shape[:2]:
-            raise InputError(
-                f"The labels of {self.image} are {labels.shape[1]}×{labels.shape[0]}, and it is "
-                f"{image.shape[1]}×{image.shape[0]}. Restore both to one size."
-            )
+        self._check_sizes(image.shape[:2], labels.shape)
         return Sample(image, labels)
+
+    def check(self) -> None:
+        """Raises what `read_sample` would for a mask file of another size, from the headers."""
+        size = images.check_photo(self.image, labelled=self.rotated == "refuse")
+        if not isinstance(self.mask, str):
+            self._check_sizes(size, images.check_photo(self.mask))
+
+    def _check_sizes(self, image: Sequence[int], labels: Sequence[int]) -> None:
+        if labels != image:
+            raise InputError(
+                f"The labels of {self.image} are {labels[1]}×{labels[0]}, and it is "
+                f"{image[1]}×{image[0]}. Restore both to one size."
+            )
 
     def fingerprint(self) -> str:
         mask = self.mask.encode() if isinstance(self.mask, str) else files.sketch(self.mask)
@@ -103,15 +112,10 @@ class Album:
                 f"{self.root} has no split '{name}'. Give the path of a list of image ids, or one "
                 f"of: {', '.join(name for name, own in self.splits.items() if own)}."
             )
-        lines = map(str.strip, files.read_text(files.path(name)).splitlines())
-        if not (listed := dict.fromkeys(filter(None, lines))):
-            raise InputError(f"{name} is empty. List one image id a line.")
-        if unknown := [line for line in listed if line not in everything]:
-            raise InputError(
-                f"{name}: {unknown[0][:80]!r} is no image of {self.root}. List one id a line, "
-                f"such as {min(everything)}, in UTF-8."
-            )
-        return Selection(name, [everything[line] for line in listed], self.classes)
+        lines = files.read_list(files.path(name), everything, f"image of {self.root}", "image's id")
+        if not lines:
+            raise InputError(f"{name} is empty. List one image's id a line.")
+        return Selection(name, [everything[line] for line in lines], self.classes)
 
     def validation_split(self, name: str = "val") -> Selection:
         """A set of anomalies is all for validation."""

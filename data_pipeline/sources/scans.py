@@ -13,9 +13,10 @@ from data_pipeline.dataset import Dataset, Split
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Box, Frame, Lidar
 
+SCANNET, SUNRGBD = "ScanNet", "SUN RGB-D"
 LAYOUTS = (
     "VoteNet's ScanNet has sceneNNNN_NN_vert.npy, and its SUN RGB-D has "
-    "sunrgbd_pc_bbox_votes_50k_v1_train/NNNNNN_pc.npz."
+    "sunrgbd_pc_bbox_votes_50k_v1_train/NNNNNN_pc.npz. Bare points are .npy, .pcd or .ply."
 )
 # By their NYU40 ids.
 SCANNET_CLASSES = {
@@ -78,7 +79,7 @@ def _scannet(root: Path) -> Dataset | None:
         )
     lists = {name: folder.parent / f"meta_data/scannetv2_{name}.txt" for name in ("train", "val")}
     splits = {name: files.read_text(path).split() for name, path in lists.items() if path.is_file()}
-    return Dataset(root, "ScanNet", Split.of("all", frames), splits) if frames else None
+    return Dataset(root, SCANNET, Split.of("all", frames), splits) if frames else None
 
 
 def _scannet_boxes(path: Path) -> list[Box]:
@@ -109,7 +110,7 @@ def _sunrgbd(root: Path) -> Dataset | None:
         frames += own
         if folder.name.endswith(("_train", "_val")):
             splits[folder.name.rpartition("_")[2]] = [frame.id for frame in own]
-    return Dataset(root, "SUN RGB-D", Split.of("all", frames), splits) if frames else None
+    return Dataset(root, SUNRGBD, Split.of("all", frames), splits) if frames else None
 
 
 def _sunrgbd_boxes(path: Path) -> list[Box]:

@@ -21,6 +21,7 @@ with epy.lazy_imports():
 _MARGIN = 4.0  # Metres beyond the reach, so that boxes at its edge keep their points.
 _GROUND_CELL, _GROUND_CELLS, _GROUND_QUANTILE = 2.0, 48, 0.1
 _CLEARANCE, _CEILING, _VOXEL = 0.25, 4.5, 0.2
+_FARTHEST = 500.0
 _FEWEST_TAUGHT = 3  # Points in a box of a street.
 
 
@@ -42,9 +43,23 @@ class Objects(NamedTuple):
 
 def read_points(frame: Frame) -> Float[np.ndarray, "points 3"]:
     """In the vehicle frame: those that are finite, and in the space that boxes cover."""
-    points = frame.points_in_ego()
-    points = points[np.isfinite(points[:, 0])]
+    points = checked(frame.points_in_ego(), frame.require_lidar().points)
     return points[frame.sees(points)] if frame.boxes_only_in_view else points
+
+
+def checked(points: np.ndarray, source: object) -> Float[np.ndarray, "points 3"]:
+    """The finite rows' x, y and z."""
+    if points.ndim != 2 or not 3 <= points.shape[1] <= 16:
+        raise InputError(
+            f"{source} must have a row for each point, x, y and z first, not {points.shape}."
+        )
+    points = points[np.isfinite(points[:, :3]).all(axis=1), :3].astype(float)
+    if len(points) and (distance := np.median(np.linalg.norm(points, axis=1))) > _FARTHEST:
+        raise InputError(
+            f"Half the points of {source} are over {distance:,.0f} from the origin. They must be "
+            "in metres, around the sensor or in the room's own frame."
+        )
+    return points
 
 
 def read_objects(frame: Frame, names: Sequence[str]) -> Objects:

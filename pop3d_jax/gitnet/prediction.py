@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy.ndimage
 from jaxtyping import Bool, Float, UInt8
-from PIL import Image
 
 from data_pipeline import files, geometry, ground
 from data_pipeline.upright import Upright
-from pop3d_jax.viewer import maps
+from pop3d_jax.viewer import maps, picture
 
 FORMAT_VERSION = 1
 _AROUND = (np.arange(400) - 199.5) * ground.CELL  # The centres of the merged map's cells.
@@ -87,5 +86,4 @@ class Prediction:
         return maps.page(pairs, around, self.classes)
 
     def save_picture(self, path: str | Path, *, merge: bool = False) -> None:
-        with files.atomically(files.path(path)) as scratch:
-            Image.fromarray(self.draw(merge=merge)).save(scratch)
+        picture.save(path, self.draw(merge=merge))

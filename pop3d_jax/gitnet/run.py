@@ -15,7 +15,7 @@ from data_pipeline.targets import birds_eye
 from data_pipeline.upright import Upright
 from pop3d_jax import hosts
 from pop3d_jax.backbones import backbone, cache, fpn
-from pop3d_jax.backbones.pretrained import Params, checksum
+from pop3d_jax.backbones.pretrained import Params
 from pop3d_jax.gitnet import evaluation, examples, fixed_maps, objective
 from pop3d_jax.gitnet.model import Description, Model
 from pop3d_jax.gitnet.network import GitNet
@@ -23,7 +23,7 @@ from pop3d_jax.gitnet.recipe import Recipe
 from pop3d_jax.metrics.scores import Scores
 from pop3d_jax.training import run as shared
 from pop3d_jax.training import trainer
-from pop3d_jax.training.description import check_fit
+from pop3d_jax.training.description import check_fit, origin
 from pop3d_jax.training.monitor import Report
 
 log = logging.getLogger(__name__)
@@ -68,10 +68,9 @@ class Run(shared.Run[Upright, Model]):
 
     @functools.cached_property
     def description(self) -> Description:
-        start = f"{checksum(self.start.params):08x}" if self.start else "scratch"
         summary = f"{len(self.training)} images, {self.fingerprint}"
         cameras = fixed_maps.cameras(self.training)
-        return Description(self.recipe, self.labeller.slots, cameras, summary, start)
+        return Description(self.recipe, self.labeller.slots, cameras, summary, origin(self.start))
 
     @functools.cached_property
     def backbone(self) -> Params:

@@ -23,6 +23,7 @@ from pop3d_jax.segmenter import shots
 from pop3d_jax.segmenter.network import DeepLab
 from pop3d_jax.training import run as shared
 from pop3d_jax.training import trainer
+from pop3d_jax.training.description import origin
 from pop3d_jax.training.monitor import Report
 
 log = logging.getLogger(__name__)
@@ -60,10 +61,11 @@ class Run(shots.Run[Model]):
 
     @functools.cached_property
     def description(self) -> Description:
-        start = f"{checksum(self.start.params):08x}" if self.start else "scratch"
         summary = f"{self._streets} crops, {self.fingerprint}"
         weights = f"{checksum(self.frozen.params):08x}"
-        return Description(self.recipe, self.frozen.description, weights, summary, start)
+        return Description(
+            self.recipe, self.frozen.description, weights, summary, origin(self.start)
+        )
 
     @property
     def backbone(self) -> Params:

@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Real, UInt8
-from PIL import Image
+from PIL import Image, ImageOps
 
 from data_pipeline import files, images
+from data_pipeline.errors import InputError
 from data_pipeline.photos.photo import Photo
 from pop3d_jax import precision
 from pop3d_jax.backbones.pretrained import Params
@@ -21,7 +22,7 @@ from pop3d_jax.segmenter.prediction import Prediction, score_map
 from pop3d_jax.segmenter.recipe import Recipe
 from pop3d_jax.training.description import Described, Served, read_params
 
-Pictured: TypeAlias = Photo | Image.Image | UInt8[np.ndarray, "h w 3"]
+Pictured: TypeAlias = Photo | str | Path | Image.Image | UInt8[np.ndarray, "h w 3"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,8 +70,7 @@ class Model:
 
     def analyse(self, image: Pictured) -> tuple[Prediction, ModelSpec, Outputs]:
         """Also the network's insides, and its spec at the size that it was given."""
-        image = image.read() if isinstance(image, Photo) else image
-        image = images.rgb(image if isinstance(image, Image.Image) else Image.fromarray(image))
+        image = _upright(image)
         factor = min((self.spec.most_pixels / (image.width * image.height)) ** 0.5, 1)
         spec = self.spec.at((max(int(factor * image.height), 1), max(int(factor * image.width), 1)))
         outputs, labels, own = self.run(spec.backbone.resize([image])[0])
@@ -83,6 +83,20 @@ class Model:
     ) -> tuple[Outputs, UInt8[Array, "h w"], Float[Array, "h w"]]:
         """The network's insides, and each pixel's class and energy."""
         return _run(DeepLab(self.spec.at(image.shape[:2]), len(self.classes)), self.params, image)
+
+
+def _upright(image: Pictured) -> Image.Image:
+    if isinstance(image, str | Path):
+        return images.read_photo(files.path(image), "turn")
+    if isinstance(image, Photo):
+        return image.read()
+    if isinstance(image, Image.Image):
+        return images.rgb(ImageOps.exif_transpose(image))
+    if (array := np.asarray(image)).dtype != np.uint8 or array.shape[2:] != (3,) or not array.size:
+        raise InputError(
+            f"An image must be uint8 of [h, w, 3], not {array.dtype} of {array.shape}."
+        )
+    return Image.fromarray(array)
 
 
 def energy(logits: Float[Array, "*pixels classes"]) -> Float[Array, "*pixels"]:

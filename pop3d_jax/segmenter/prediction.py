@@ -10,7 +10,7 @@ from jaxtyping import ArrayLike, Float, UInt8
 from PIL import Image
 
 from data_pipeline import files
-from pop3d_jax.viewer import pixels
+from pop3d_jax.viewer import picture, pixels
 
 FORMAT_VERSION = 1
 _ALARMING = -4.0, 0.0  # The scores at which the picture starts to glow, and glows most.
@@ -43,8 +43,7 @@ class Prediction:
         return pixels.draw(self.image, self.labels, self.classes, alarm)
 
     def save_picture(self, path: str | Path) -> None:
-        with files.atomically(files.path(path)) as scratch:
-            Image.fromarray(self.draw()).save(scratch)
+        picture.save(path, self.draw())
 
 
 def score_map(energy: Float[ArrayLike, "rows cols"], image: Image.Image) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from data_pipeline.photos import crops
 from data_pipeline.photos.photo import Photo, Sample
 from pop3d_jax.backbones import backbone
-from pop3d_jax.backbones.pretrained import Params, checksum
+from pop3d_jax.backbones.pretrained import Params
 from pop3d_jax.metrics.scores import Scores
 from pop3d_jax.segmenter import evaluation, objective, shots
 from pop3d_jax.segmenter.model import Description, Model
@@ -19,7 +19,7 @@ from pop3d_jax.segmenter.network import DeepLab
 from pop3d_jax.segmenter.recipe import Recipe
 from pop3d_jax.training import run as shared
 from pop3d_jax.training import trainer
-from pop3d_jax.training.description import check_fit
+from pop3d_jax.training.description import check_fit, origin
 from pop3d_jax.training.monitor import Report
 
 log = logging.getLogger(__name__)
@@ -48,9 +48,8 @@ class Run(shots.Run[Model]):
 
     @functools.cached_property
     def description(self) -> Description:
-        start = f"{checksum(self.start.params):08x}" if self.start else "scratch"
         summary = f"{len(self.training)} crops, {self.fingerprint}"
-        return Description(self.recipe, self.validation.classes, summary, start)
+        return Description(self.recipe, self.validation.classes, summary, origin(self.start))
 
     @functools.cached_property
     def backbone(self) -> Params:

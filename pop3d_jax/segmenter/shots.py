@@ -7,6 +7,7 @@ import hashlib
 import logging
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -98,6 +99,9 @@ class Run(shared.Run[Shot, shared.Trained]):
         """The training images. It sets `validation`, and the part of it that is `watched`."""
         spec = self.recipe.data
         train, self.validation = open_album(data).training_splits(spec.train_split, spec.val_split)
+        with ThreadPoolExecutor(16) as pool:  # A fault must not wait for the end of training.
+            list(pool.map(Photo.check, train.photos))
+            list(pool.map(lambda photo: photo.read_sample().labels.shape, self.validation.photos))
         self.watched = self.validation.spread(spec.validation_frames)
         log.info("Training: %s. Validation: %s.", train.summary(), self.validation.summary())
         return train.photos

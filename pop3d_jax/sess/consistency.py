@@ -9,9 +9,12 @@ import optax
 from jaxtyping import Array, Float
 from pydantic import Field, NonNegativeFloat
 
+from data_pipeline.errors import InputError
 from pop3d_jax.ops.points import nearest
 from pop3d_jax.sess.network import Proposals
 from pop3d_jax.sess.perturbation import Perturbation
+
+TERMS = "centre", "class", "size", "objectness"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,7 +22,7 @@ class TeacherSpec:
     """Attributes:
     decay: The most that the teacher keeps of itself in a step.
     ramp_epochs: After how many the consistency has its full weight.
-    weights: Those of the terms `centre`, `class`, `size` and `objectness`. The last is our own.
+    weights: Those of the `TERMS`. The last is our own.
     focus: Whether the paper's terms count a proposal by the teacher's objectness, not equally.
     """
 
@@ -27,6 +30,10 @@ class TeacherSpec:
     ramp_epochs: NonNegativeFloat
     weights: dict[str, NonNegativeFloat]
     focus: bool
+
+    def __post_init__(self) -> None:
+        if set(self.weights) != set(TERMS):
+            raise InputError(f"weights needs exactly the keys {', '.join(TERMS)}.")
 
 
 def ramp(spec: TeacherSpec, epoch: Float[Array, ""]) -> Float[Array, ""]:

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float, Int, UInt8
-from PIL import Image
 
 from data_pipeline import boxes, files
-from pop3d_jax.viewer import plan
+from pop3d_jax.viewer import picture, plan
 
 FORMAT_VERSION = 1
 FEWEST_POINTS, _LEAST_OBJECTNESS, _MOST_OVERLAP = 5, 0.05, 0.25
@@ -63,8 +62,7 @@ class Detections:
         return plan.draw(self.points, self.boxes[shown], self.classes[shown], self.names)
 
     def save_picture(self, path: str | Path) -> None:
-        with files.atomically(files.path(path)) as scratch:
-            Image.fromarray(self.draw()).save(scratch)
+        picture.save(path, self.draw())
 
 
 def suppress(rows: Float[np.ndarray, "n 7"], classes: Int[np.ndarray, "n"]) -> np.ndarray:

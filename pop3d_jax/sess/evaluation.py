@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from data_pipeline import boxes, damage
-from data_pipeline.dataset import Split
+from data_pipeline.dataset import LeftOut, Split
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
 from data_pipeline.targets import clouds
@@ -25,7 +25,10 @@ _Tally = tuple[Float[np.ndarray, "n classes 3"], Int[np.ndarray, "classes"]]
 
 
 def evaluate(model: Model, split: Split) -> Scores:
-    """On all devices and hosts."""
+    """On all devices and hosts. Scans that are not annotated are left out and counted."""
+    bare = [LeftOut(frame.id, frame.scene, "no boxes") for frame in split if frame.lacks_boxes]
+    annotated = tuple(frame for frame in split if not frame.lacks_boxes)
+    split = Split(split.name, annotated, (*split.left_out, *bare))
     split = damage.screen(split, lidar=True, share=hosts.share)
     check(split, model.classes)
     return score(model, split)

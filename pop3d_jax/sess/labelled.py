@@ -22,14 +22,12 @@ def choose(spec: DataSpec, dataset: Dataset, training: Split, names: Sequence[st
 
 
 def unlabelled(model: Model, dataset: Dataset) -> Split:
-    """The training scans whose boxes the model never saw, for a transductive evaluation."""
-    data, seen = model.description.recipe.data, set(model.description.labelled)
-    training, _ = dataset.training_splits(data.train_split, data.val_split)
-    if not seen & training.ids:
+    """The training scans whose boxes the model never saw."""
+    if not (ids := set(model.description.unlabelled)):
+        raise InputError("The model has seen the boxes of all its training scans.")
+    if not (own := tuple(frame for frame in dataset.frames if frame.id in ids)):
         raise InputError(f"The model did not train on {dataset.root}. Give another split.")
-    if not (rest := tuple(f for f in training if f.id not in seen and not f.lacks_boxes)):
-        raise InputError("No training scan has boxes that the model has not seen.")
-    return Split(UNLABELLED, rest)
+    return Split(UNLABELLED, own)
 
 
 def _listed(listed: Split, training: Split) -> set[str]:

@@ -23,8 +23,9 @@ from pop3d_jax.training.description import Described, Served, read_params
 @dataclasses.dataclass(frozen=True)
 class Description(Described):
     """Attributes:
-    labelled: The ids of the scans whose boxes were used.
-    pretraining_steps: They stay when `steps` changes later.
+    labelled: The ids of the scans whose boxes were used, here or by the model that it began as.
+    unlabelled: Those of the other training scans.
+    planned_steps: `steps` at the start. They fix the stages and the epochs.
     training_scans: A fingerprint of the training scans and those boxes.
     init_from: The fingerprint of the model that was fine-tuned, or "scratch".
     """
@@ -33,7 +34,8 @@ class Description(Described):
 
     recipe: Recipe
     labelled: Sequence[str]
-    pretraining_steps: int
+    unlabelled: Sequence[str]
+    planned_steps: int
     training_scans: str
     init_from: str = "scratch"
 
@@ -69,8 +71,10 @@ class Model:
 
     def predict(self, scan: Frame | Float[np.ndarray, "points 3"]) -> Detections:
         """For a frame, or for points in metres with z up."""
-        points = clouds.read_points(scan) if isinstance(scan, Frame) else np.asarray(scan)[:, :3]
-        points = points[np.isfinite(points).all(axis=1)].astype(float)
+        if isinstance(scan, Frame):
+            points = clouds.read_points(scan)
+        else:
+            points = clouds.checked(np.asarray(scan), "the array")
         if not len(cloud := clouds.cloud(self.spec.cloud, points)):
             nothing = np.empty((0, 7)), np.empty(0), np.empty((0, len(self.classes)))
             return Detections(points, self.classes, *nothing)

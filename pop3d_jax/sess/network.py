@@ -11,7 +11,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from pydantic import PositiveInt
 
+from data_pipeline.dataset import Dataset
 from data_pipeline.errors import InputError
+from data_pipeline.sources import scans
 from data_pipeline.targets.clouds import CloudSpec
 from pop3d_jax import precision
 from pop3d_jax.backbones.pretrained import Params
@@ -56,6 +58,12 @@ class ModelSpec:
             raise InputError(f"There are only {counts[2]} seeds to make proposals from.")
         if not self.classes or len(set(self.classes)) < len(self.classes):
             raise InputError("It needs at least one class, and each only once.")
+
+    def check_suits(self, dataset: Dataset) -> None:
+        if self.cloud.reach and dataset.kind in (scans.SCANNET, scans.SUNRGBD):
+            raise InputError(
+                f"This network is for streets. {dataset.kind} has a preset of its own."
+            )
 
 
 class Proposals(NamedTuple):

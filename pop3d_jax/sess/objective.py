@@ -37,7 +37,7 @@ def trains(path: str) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
-    """The steps after `after`, up to `last`."""
+    """The steps after `after`. Its epochs are laid out to end with the step `last`."""
 
     recipe: Recipe
     pretraining: bool
@@ -96,4 +96,4 @@ class Stage:
 
     def _epoch(self, params: Params) -> Float[Array, ""]:
         done = (params["step"] - self.after).astype(jnp.float32)
-        return jnp.floor(done * self.spec.epochs / (self.last - self.after))
+        return jnp.floor(done * self.spec.epochs / max(self.last - self.after, 1))

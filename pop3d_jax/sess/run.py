@@ -20,7 +20,7 @@ from data_pipeline.records import Builder, Example, Records
 from data_pipeline.sources import open_dataset
 from data_pipeline.targets import clouds, pasting
 from pop3d_jax import hosts
-from pop3d_jax.backbones.pretrained import Params, checksum
+from pop3d_jax.backbones.pretrained import Params
 from pop3d_jax.metrics.scores import Scores
 from pop3d_jax.sess import evaluation, examples, labelled, objective
 from pop3d_jax.sess.model import Description, Model, abstract_params
@@ -28,7 +28,7 @@ from pop3d_jax.sess.network import VoteNet
 from pop3d_jax.sess.recipe import Recipe
 from pop3d_jax.training import checkpoints, trainer
 from pop3d_jax.training import run as shared
-from pop3d_jax.training.description import check_fit
+from pop3d_jax.training.description import check_fit, origin
 from pop3d_jax.training.monitor import Report
 
 log = logging.getLogger(__name__)
@@ -45,6 +45,7 @@ class Run(shared.Run[Frame, Model]):
         super().__init__(recipe, workdir, recipe.data.prepared)
         self.recipe, self.classes = recipe, recipe.model.classes
         dataset = open_dataset(data, need_images=False)
+        recipe.model.check_suits(dataset)
         splits = dataset.training_splits(recipe.data.train_split, recipe.data.val_split)
         frames, self.validation = (damage.screen(s, lidar=True, share=hosts.share) for s in splits)
         self.labelled = labelled.choose(recipe.data, dataset, frames, self.classes)
@@ -66,12 +67,14 @@ class Run(shared.Run[Frame, Model]):
 
     @functools.cached_property
     def description(self) -> Description:
-        steps = round(self.recipe.pretraining.share * self.recipe.steps)
-        if checkpoints.steps(self.workdir):
-            steps = Description.of(self.workdir).pretraining_steps
-        start = f"{checksum(self.start.params):08x}" if self.start else "scratch"
+        resumed = checkpoints.steps(self.workdir)
+        steps = Description.of(self.workdir).planned_steps if resumed else self.recipe.steps
+        seen = dict.fromkeys(
+            [*self.labelled, *(self.start.description.labelled if self.start else ())]
+        )
+        rest = [frame.id for frame in self.training if frame.id not in seen]
         summary = f"{len(self.training)} scans, {self.fingerprint}"
-        return Description(self.recipe, self.labelled, steps, summary, start)
+        return Description(self.recipe, list(seen), rest, steps, summary, origin(self.start))
 
     @functools.cached_property
     def builders(self) -> list[Builder[Frame]]:
@@ -81,12 +84,13 @@ class Run(shared.Run[Frame, Model]):
         recipe, (stored,) = self.recipe, self.prepared()
         known = [index for index, frame in enumerate(self.training) if not frame.lacks_boxes]
         objects, slots = self._objects(stored, known)
-        params, between = self._first_params(objects), self.description.pretraining_steps
-        for stage in (
-            objective.Stage(recipe, True, 0, min(between, recipe.steps)),
-            objective.Stage(recipe, False, between, recipe.steps),
+        params, planned = self._first_params(objects), self.description.planned_steps
+        between = round(recipe.pretraining.share * planned)
+        for stage, last in (
+            (objective.Stage(recipe, True, 0, between), min(between, recipe.steps)),
+            (objective.Stage(recipe, False, between, planned), recipe.steps),
         ):
-            if stage.last > stage.after:
+            if last > stage.after:
                 task = trainer.Task(
                     params=params,
                     trains=objective.trains,
@@ -96,8 +100,7 @@ class Run(shared.Run[Frame, Model]):
                     after=stage.after,
                     **self._groups(stage, stored, known, slots),
                 )
-                changes = {"steps": stage.last, "optimiser": stage.spec.optimiser}
-                yield task, dataclasses.replace(recipe, **changes)  # type: ignore[arg-type]
+                yield task, dataclasses.replace(recipe, steps=last, optimiser=stage.spec.optimiser)
 
     def model(self, params: Params) -> Model:
         return Model(self.description, params)

@@ -12,7 +12,7 @@ from flax import traverse_util
 from data_pipeline import files
 from data_pipeline.errors import InputError
 from pop3d_jax import presets
-from pop3d_jax.backbones.pretrained import Params
+from pop3d_jax.backbones.pretrained import Params, checksum
 from pop3d_jax.ops.deformable_attention import choice
 from pop3d_jax.training import checkpoints
 
@@ -103,6 +103,11 @@ def read_params(folder: Path, like: Params) -> Params:
     if _file_in(folder).name == RUN_FILE:
         return checkpoints.read_newest(folder, {"params": like})[1]["params"]
     return checkpoints.read(folder, {"params": like})["params"]
+
+
+def origin(start: Any) -> str:
+    """A description's `init_from`, given the model that a run starts from, if any."""
+    return f"{checksum(start.params):08x}" if start else "scratch"
 
 
 def check_fit(folder: object, model: Any, wanted: Params, spec: Any, same_heads: bool) -> None:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float, Int, UInt8
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from data_pipeline import geometry
+from data_pipeline import files, geometry
 from data_pipeline.frame import Camera, Frame
 from pop3d_jax.viewer.colours import Cubes
 from pop3d_jax.viewer.surfaces import FACE_NORMALS
@@ -39,6 +40,11 @@ def draw(frame: Frame, shown: Cubes) -> UInt8[np.ndarray, "h w 3"]:
     draw_legend(view, [*colours.legend, ("this vehicle", np.array(_INK))])
     page.paste(view, (_CAMERAS_WIDTH, 0))
     return np.asarray(page)
+
+
+def save(path: str | Path, pixels: UInt8[np.ndarray, "h w 3"]) -> None:
+    with files.atomically(files.path(path)) as scratch:
+        Image.fromarray(pixels).save(scratch)
 
 
 def montage(cameras: Sequence[Camera]) -> Image.Image:

@@ -70,7 +70,7 @@ def sess_answers(model, scan):
 
 def write_sess(folder, frame):
     description = sess.model.Description(
-        sess.load_recipe("sess_cpu", tiny.SESS), ["a"], 4, "1 scan"
+        sess.load_recipe("sess_cpu", tiny.SESS), ["a"], ["b"], 8, "1 scan"
     )
     spec = description.recipe.model
     params = jax.tree.map(pattern, sess.model.abstract_params(spec))

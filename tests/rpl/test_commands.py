@@ -8,6 +8,7 @@ import pytest
 import sklearn.metrics
 from PIL import Image
 
+from data_pipeline.errors import InputError
 from data_pipeline.photos.photo import OUTLIER
 from pop3d_jax import cli, rpl, segmenter
 from tests import tiny
@@ -85,6 +86,15 @@ def test_predict_takes_images_of_any_size(root, tmp_path):
         assert Image.open(tmp_path / f"{name}.overlay.png").width > 200
 
 
+def test_a_rotated_photo_is_turned_however_it_is_given(root, tmp_path):
+    (exif := Image.Exif())[274] = 6
+    Image.fromarray(np.uint8(noise(0, (72, 40)))).save(path := tmp_path / "a.jpg", exif=exif)
+    model = segmenter.load(root / "segmenter")
+    assert {model.predict(each).labels.shape for each in (path, Image.open(path))} == {(40, 72)}
+    with pytest.raises(InputError, match="must be uint8"):
+        model.predict(noise(0) / 255)
+
+
 @pytest.mark.parametrize("cached", [0, 1])
 def test_a_pair_holds_the_object_that_was_pasted(cached, root, tmp_path):
     own = {"data.cached_crops": cached, "pasting.count": 1, "pasting.scales": (9.0,)}
@@ -148,9 +158,11 @@ def test_mistakes_are_named(root, tmp_path, capsys):
     )
     train, own = ["train", "--config", "rpl_cpu", "--workdir", root / "rpl"], flags(changes(root))
     (tmp_path / "broken.jpg").write_text("no image")
+    save(write_camvid(tmp_path / "cut") / "trainannot/1.png", stripes(0)[1:])
     for message, *words in (
         ("needs --config.segmenter=MODEL", *train, *streets),
         ("marks only anomalies", *train, *odd, *own),
+        ("are 72×39", *train, "--data", tmp_path / "cut", *own),
         ("needs segmenter", *train, *streets, *own, f"--config.segmenter={root / 'rpl'}"),
         ("COCO's annotations", *train, *streets, *own, f"--config.outliers={root}"),
         ("share 3 images", *train, *streets, *own, "--config.data.val_split=train"),

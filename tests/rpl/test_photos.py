@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from data_pipeline import images
 from data_pipeline.errors import InputError
 from data_pipeline.photos import crops, open_album, outliers
 from data_pipeline.photos.photo import INLIER, OUTLIER, VOID, Sample
@@ -47,6 +48,23 @@ def test_masks_as_programs_save_them(mode, tmp_path):
     mask.convert(mode).save(tmp_path / "labels_masks/a.png")
     np.testing.assert_array_equal(labels_of(tmp_path), stripes(INLIER, OUTLIER))
     assert open_album(tmp_path).split().labelled().unlabelled == 1
+
+
+@pytest.mark.parametrize(
+    ("palette", "wanted"), [([7, 7, 7, 2, 2, 2], [7, 2]), ([0, 0, 0, 255, 0, 0], [0, 1])]
+)
+def test_a_palette_of_greys_gives_the_greys(palette, wanted, tmp_path):
+    mask = Image.fromarray(np.uint8([[0, 1]]))
+    mask.putpalette(palette)
+    mask.save(tmp_path / "mask.png")
+    assert images.read_mask(tmp_path / "mask.png").tolist() == [wanted]
+
+
+def test_a_subfolder_without_masks_is_no_dataset(tmp_path):
+    for name in ("a.jpg", "b.png", "original/z.jpg"):
+        save(tmp_path / name, noise(0))
+    photos = open_album(tmp_path, need_labels=False).split().photos
+    assert [photo.id for photo in photos] == ["a.jpg", "b.png"]
 
 
 @pytest.mark.parametrize(

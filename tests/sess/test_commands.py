@@ -44,6 +44,14 @@ def test_only_the_labelled_scans_boxes_are_prepared(run, street_folder):
     assert with_boxes == list(sess.load(run).description.labelled) and len(with_boxes) == 1
 
 
+def test_a_fine_tuned_model_remembers_whose_boxes_it_saw(run, street_folder, tmp_path):
+    first = sess.load(run).description
+    (listing := tmp_path / "next.txt").write_text(first.unlabelled[0])
+    recipe = sess.load_recipe("sess_cpu", tiny.SESS | {"data.labelled": str(listing)})
+    tuning = sess.run.Run(recipe, street_folder, tmp_path, init_from=run)
+    assert list(tuning.description.unlabelled) == list(first.unlabelled[1:])
+
+
 def test_predict_takes_bare_point_files(run, frame, tmp_path):
     (folder := tmp_path / "scans").mkdir()
     np.save(folder / "a b.npy", np.vstack([frame.points_in_ego(), [np.nan] * 3]))
@@ -82,7 +90,7 @@ def test_it_resumes_in_either_stage(run, street_folder, tmp_path, monkeypatch):
     longer = sess.train(
         sess.load_recipe("sess_cpu", tiny.SESS | {"steps": 20}), street_folder, tmp_path
     )
-    assert (longer.description.pretraining_steps, longer.params["step"]) == (4, 20)
+    assert (longer.description.planned_steps, longer.params["step"]) == (8, 20)
 
 
 @pytest.mark.slow
@@ -135,10 +143,15 @@ def test_it_fits_the_real_sunrgbd_frame(sample_data, tmp_path):
 
 def test_mistakes_are_named(run, street_folder, tmp_path, capsys):
     indoors, out = rooms.write_sunrgbd(tmp_path / "sun"), ["--out", tmp_path / "out"]
+    (bare := tmp_path / "bare").mkdir()
+    for name in "ab":
+        np.save(bare / name, np.full((9, 3), 4000.0))
     train = ["train", "--config", "sess_cpu", "--data", street_folder, "--workdir", run, *FLAGS]
     for message, *words in (
-        ("has no box of any of: barrier", "evaluate", run, "--data", indoors, *out),
-        ("did not train on", "evaluate", run, "--data", indoors, "--split", "unlabelled", *out),
+        ("is for streets", "predict", run, "--data", indoors, *out),
+        ("has no box of any of: barrier", "evaluate", run, "--data", bare, *out),
+        ("must be in metres", "predict", run, "--data", bare, *out),
+        ("did not train on", "evaluate", run, "--data", bare, "--split", "unlabelled", *out),
         ("--query is for pop3d", "predict", run, "--data", indoors, *out, "--query", "car"),
         ("labelled_share was 0.25", *train, "--config.data.labelled_share=1"),
         ("a value for every level", *train, "--config.model.levels.radii=1,2"),
