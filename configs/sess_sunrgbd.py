@@ -1,4 +1,4 @@
-"""SESS as published, on SUN RGB-D with a tenth of its labels. It has not been trained here.
+"""SESS as published, on SUN RGB-D with a tenth of its labels. It has been fitted to one frame only.
 
 python -m pop3d_jax.train --config sess_sunrgbd --data SUNRGBD --workdir runs/sess
 """
