@@ -13,7 +13,7 @@ from data_pipeline import files
 from pop3d_jax.viewer import picture, pixels
 
 FORMAT_VERSION = 1
-_ALARMING = -4.0, 0.0  # The scores at which the picture starts to glow, and glows most.
+_ALARMING = -1.5, 0.5  # The scores at which the picture starts to glow, and glows most.
 
 
 @dataclasses.dataclass(frozen=True)
