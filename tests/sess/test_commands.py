@@ -118,10 +118,15 @@ def test_it_fits_the_real_sunrgbd_frame(sample_data, tmp_path):
         for path in sample_data.glob("sunrgbd/*/000001_*"):
             shutil.copyfile(path, folder / path.name.replace("000001", name))
     changes = {
-        "steps": 600,
+        "steps": 1600,
         "pretraining.share": 1.0,
         "pretraining.labelled_scans": 2,
         "pretraining.epochs": 80,
+        "pretraining.optimiser.decay": "cosine",
+        # The night stand shows 79 of the 50,000 points, so its votes need time and weight.
+        "detection.unit": 0.2,
+        "detection.objectness": 4.0,
+        "detection.classes": 0.5,
         "pretraining.perturbation.degrees": 0.0,
         "pretraining.perturbation.scaling": 0.0,
         "pretraining.optimiser.learning_rate": 5e-3,
