@@ -1,9 +1,10 @@
 """The arithmetic of a network. Its parameters are always stored, and updated, in float32."""
 
 import contextlib
+import dataclasses
 import re
 from collections.abc import Iterator
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import flax.linen as nn
 import jax
@@ -13,12 +14,21 @@ from flax import traverse_util
 from pop3d_jax.ops.batch_norm import STATISTICS
 
 Precision: TypeAlias = Literal["auto", "bfloat16", "float32"]
+Recipe = TypeVar("Recipe")
 
 
 def compute_type(precision: Precision) -> jnp.dtype:
     """The default is bfloat16, except on a CPU, where that is no faster."""
     automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"
     return jnp.dtype(automatic if precision == "auto" else precision)
+
+
+def as_published(recipe: Recipe) -> Recipe:
+    """Published results are from float32, so that replaces a `model.precision` of "auto"."""
+    own: Any = recipe
+    if own.model.precision != "auto":
+        return recipe
+    return dataclasses.replace(own, model=dataclasses.replace(own.model, precision="float32"))
 
 
 @contextlib.contextmanager

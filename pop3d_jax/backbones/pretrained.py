@@ -68,6 +68,13 @@ class Checkpoint:
                 return cls(name, folder, tuple(files))
         raise InputError(f"{name} holds neither model.safetensors nor pytorch_model.bin.")
 
+    @classmethod
+    def of_file(cls, file: str | Path) -> "Checkpoint":
+        """Unlike `find`, it never takes the name for one to download."""
+        if not Path(file).is_file():
+            raise InputError(f"The weight file {file} does not exist.")
+        return cls.find(str(file))
+
     @functools.cached_property
     def config(self) -> Any:
         """The transformers configuration, with its defaults filled in."""

@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 
 
 class Run(shared.Run[Upright, Model]):
+    model_type = Model
+
     def __init__(
         self,
         recipe: Recipe,
@@ -100,9 +102,6 @@ class Run(shared.Run[Upright, Model]):
             **self.batching(stored, make, self.recipe.group_size),
         )
         yield task, self.recipe
-
-    def model(self, params: Params) -> Model:
-        return Model(self.description, params)
 
     def scores(self, params: Params) -> Scores:
         model = self.model(params)

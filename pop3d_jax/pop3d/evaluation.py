@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from data_pipeline import damage, files, retrieval
 from data_pipeline.dataset import Part, Split
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
-from pop3d_jax import hosts, presets, sharding
+from pop3d_jax import hosts, presets
 from pop3d_jax.pop3d import prompts as prompt_files
 from pop3d_jax.pop3d import protocols
 from pop3d_jax.pop3d.prediction import Predictor
@@ -22,6 +21,7 @@ from pop3d_jax.pop3d.protocols import ranking
 from pop3d_jax.pop3d.protocols.protocol import Counts
 from pop3d_jax.pop3d.scores import Scores
 from pop3d_jax.pop3d.tally import Question, Tally, merge
+from pop3d_jax.training import scoring
 
 
 def evaluate(
@@ -86,9 +86,7 @@ def count(
 
     totals: Counts = {}
     ranked = []
-    results = sharding.share_out(score, model.replicas(), frames)
-    quiet = not hosts.is_first()
-    for counts, more in tqdm(results, "evaluating", len(frames), leave=False, disable=quiet):
+    for counts, more in scoring.on_replicas(score, model.replicas(), frames):
         totals = {name: totals.get(name, 0) + count for name, count in counts.items()}
         ranked += more
 

@@ -5,15 +5,13 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-
-def mean(values: Float[Array, "rows"], valid: Bool[Array, "rows"]) -> Float[Array, ""]:
-    return jnp.sum(values, where=valid) / jnp.maximum(valid.sum(), 1)
+from pop3d_jax.ops.means import mean_where
 
 
 def cross_entropy(
     logits: Float[Array, "rows classes"], labels: Int[Array, "rows"], valid: Bool[Array, "rows"]
 ) -> Float[Array, ""]:
-    return mean(optax.softmax_cross_entropy_with_integer_labels(logits, labels), valid)
+    return mean_where(optax.softmax_cross_entropy_with_integer_labels(logits, labels), valid)
 
 
 def lovasz_softmax(
@@ -37,7 +35,7 @@ def lovasz_softmax(
     union = jnp.maximum(size + jnp.cumsum(valid & ~members, axis=1), 1)
     steps = jnp.where(members, 1, intersection / jnp.maximum(union - 1, 1)) / union
     # A scan adds in a tree. XLA may run a plain sum in order, which loses the many tiny terms.
-    return mean(jnp.cumsum(steps * errors, axis=1)[:, -1], size[:, 0] > 0)
+    return mean_where(jnp.cumsum(steps * errors, axis=1)[:, -1], size[:, 0] > 0)
 
 
 def rarity(features: Float[Array, "rows d"], valid: Bool[Array, "rows"]) -> Float[Array, "rows"]:
@@ -47,5 +45,5 @@ def rarity(features: Float[Array, "rows d"], valid: Bool[Array, "rows"]) -> Floa
     """
     units = features * jax.lax.rsqrt(jnp.sum(features**2, axis=1, keepdims=True) + 1e-12)
     alike = jnp.exp(8 * (units @ units[:256].T - 1))
-    weights = jax.lax.rsqrt(jax.vmap(mean, (0, None))(alike, valid[:256]) + 1e-3)
-    return weights / jnp.maximum(mean(weights, valid), 1e-6)
+    weights = jax.lax.rsqrt(jax.vmap(mean_where, (0, None))(alike, valid[:256]) + 1e-3)
+    return weights / jnp.maximum(mean_where(weights, valid), 1e-6)

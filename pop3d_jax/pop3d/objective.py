@@ -8,6 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from pop3d_jax import sharding
 from pop3d_jax.backbones.pretrained import Params
+from pop3d_jax.ops.means import mean_where
 from pop3d_jax.pop3d import distortion, losses
 from pop3d_jax.pop3d.network import Pop3D
 from pop3d_jax.pop3d.recipe import Recipe
@@ -42,12 +43,12 @@ def loss(
         }
         if scene.depths:
             returns = model.sight(scene, example.returns)
-            terms["depth"] = losses.mean(-jnp.log(scene.depths.at(returns)[0] + 1e-4), returns.seen)
+            terms["depth"] = mean_where(-jnp.log(scene.depths.at(returns)[0] + 1e-4), returns.seen)
         total = jnp.sum(jnp.stack([*terms.values()]))
         if recipe.model.language_head is None:
             return total, terms
         squared = sharding.split(errors, example.points, example.features)
         if recipe.targets.favour_rare:
             squared *= losses.rarity(example.features - model.language_mean, example.paired)
-        terms["language"] = losses.mean(squared, example.paired)
+        terms["language"] = mean_where(squared, example.paired)
         return total + recipe.targets.language_weight * terms["language"], terms

@@ -1,11 +1,10 @@
 """Imports a checkpoint that the POP-3D authors' code wrote."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from data_pipeline.errors import InputError
+from pop3d_jax import precision
 from pop3d_jax.backbones import fpn, pretrained, resnet
 from pop3d_jax.pop3d.description import Description
 from pop3d_jax.pop3d.model import Model
@@ -48,12 +47,8 @@ _SPARE = r"\.num_batches_tracked$|^tpv_head\.(tpv_mask_hw|encoder\.ref_[23]d_(hw
 
 def import_weights(file: str | Path, recipe: Recipe | None = None) -> Model:
     """Opens `pop3d_weights.pth`, or the same keys in a .safetensors file. Every key must fit."""
-    recipe = recipe or load_recipe("paper")
-    if recipe.model.precision == "auto":  # The authors' results are from float32.
-        recipe = replace(recipe, model=replace(recipe.model, precision="float32"))
-    if not Path(file).is_file():
-        raise InputError(f"The weight file {file} does not exist.")
-    checkpoint = pretrained.Checkpoint.find(str(file))
+    recipe = precision.as_published(recipe or load_recipe("paper"))
+    checkpoint = pretrained.Checkpoint.of_file(file)
     template = Pop3D(recipe.model, FEATURES).abstract_params()
     identity = {"language_mean": np.zeros(FEATURES, "f4"), "language_scale": np.ones((), "f4")}
     constants = {

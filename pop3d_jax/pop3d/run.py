@@ -34,6 +34,7 @@ from pop3d_jax.pop3d.scores import Scores
 from pop3d_jax.teachers import image_teacher
 from pop3d_jax.training import run as shared
 from pop3d_jax.training import trainer
+from pop3d_jax.training.description import origin
 from pop3d_jax.training.monitor import Report
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,7 @@ _FRAMES_FOR_STATISTICS = 64
 
 
 class Run(shared.Run[Frame, Model]):
+    model_type = Model
     uses_kernel = True
     training: Split
 
@@ -74,7 +76,7 @@ class Run(shared.Run[Frame, Model]):
     @functools.cached_property
     def description(self) -> Description:
         summary = f"{len(self.training)} frames, {self.fingerprint}"
-        start = self.start.fingerprint if self.start else "scratch"
+        start = origin(self.start)
         return Description(self.recipe, self.targets.identity, self.targets.width, summary, start)
 
     @functools.cached_property
@@ -105,9 +107,6 @@ class Run(shared.Run[Frame, Model]):
             **self.batching(stored, functools.partial(examples.make_example, self.recipe)),
         )
         yield task, self.recipe
-
-    def model(self, params: Params) -> Model:
-        return Model(self.description, params)
 
     def scores(self, params: Params) -> Scores:
         return evaluation.evaluate(self.model(params), self.validation)

@@ -26,7 +26,6 @@ def loss(
     recipe: Recipe, network: DeepLab, params: Params, group: Pair, key: Array
 ) -> tuple[Array, dict[str, Any]]:
     spec, stride, count = network.spec, recipe.label_stride, len(group.street.labels)
-    both = jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *filter(None, group))
     frozen = [
         precision.apply(network, spec.precision, params["segmenter"], each.inputs)[0]
         for each in filter(None, group)
@@ -44,7 +43,8 @@ def loss(
     }
     total = terms["inlier"] + recipe.outlier_weight * terms["outlier"]
     if group.source:
-        cells = _of_cells(both.labels, spec.backbone.padded_size, frozen[0].decoded.shape[1:3])
+        both = jnp.concatenate([group.street.labels, group.source.labels])
+        cells = _of_cells(both, spec.backbone.padded_size, frozen[0].decoded.shape[1:3])
         places, counted = losses.draw(cells.reshape(2, count, *cells.shape[1:]), key)
         rows = spec.resize(found, cells.shape[1:]).reshape(cells.size, -1)
         terms["contrast"] = losses.contrast(branch.embed(params, rows[places]), counted)

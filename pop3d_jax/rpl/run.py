@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 
 class Run(shots.Run[Model]):
+    model_type = Model
     recipe: Recipe
 
     def __init__(
@@ -84,9 +85,6 @@ class Run(shots.Run[Model]):
             **self.batching(stored, make, self.recipe.group_size, range(self._streets)),
         )
         yield task, self.recipe
-
-    def model(self, params: Params) -> Model:
-        return Model(self.description, params)
 
     def scores(self, params: Params) -> Scores:
         split = self.validation

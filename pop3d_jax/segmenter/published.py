@@ -1,10 +1,9 @@
 """NVIDIA's DeepLabV3+ with WideResNet-38, on which the RPL paper builds."""
 
-import dataclasses
 from pathlib import Path
 
-from data_pipeline.errors import InputError
 from data_pipeline.photos.streets import CITYSCAPES
+from pop3d_jax import precision
 from pop3d_jax.backbones import pretrained, wide_resnet
 from pop3d_jax.segmenter.model import Description, Model
 from pop3d_jax.segmenter.recipe import Recipe, load_recipe
@@ -27,15 +26,9 @@ RENAMES: pretrained.Renames = (
 
 def import_weights(file: str | Path, recipe: Recipe | None = None) -> Model:
     """Opens `cityscapes_best.pth`, or the same keys in a .safetensors file. Every key must fit."""
-    recipe = recipe or load_recipe("segmenter")
-    if recipe.model.precision == "auto":  # The published results are from float32.
-        recipe = dataclasses.replace(
-            recipe, model=dataclasses.replace(recipe.model, precision="float32")
-        )
-    if not Path(file).is_file():
-        raise InputError(f"The weight file {file} does not exist.")
+    recipe = precision.as_published(recipe or load_recipe("segmenter"))
     description = Description(recipe, list(CITYSCAPES.values()), "unknown")
-    tensors = pretrained.Checkpoint.find(str(file)).tensors()
+    tensors = pretrained.Checkpoint.of_file(file).tensors()
     template, spare = description.abstract_params(), r"num_batches_tracked$|^criterion\."
     return Model(
         description, pretrained.fill(template, tensors, RENAMES, source=str(file), spare=spare)

@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 
 class Run(shots.Run[Model]):
+    model_type = Model
     recipe: Recipe
 
     def __init__(
@@ -66,9 +67,6 @@ class Run(shots.Run[Model]):
             **self.batching(self.sources(), self.example, self.recipe.group_size),
         )
         yield task, self.recipe
-
-    def model(self, params: Params) -> Model:
-        return Model(self.description, params)
 
     def scores(self, params: Params) -> Scores:
         return evaluation.evaluate(self.model(params), self.validation)

@@ -16,8 +16,10 @@ _DRAWS = 1000
 
 def choose(spec: DataSpec, dataset: Dataset, training: Split, names: Sequence[str]) -> list[str]:
     """Their ids, in the order of `training`."""
-    chosen = _listed(dataset.split(spec.labelled), training) if spec.labelled else None
-    chosen = chosen or _drawn(spec, training, names)
+    if spec.labelled:
+        chosen = _listed(dataset.split(spec.labelled), training)
+    else:
+        chosen = _drawn(spec, training, names)
     return [frame.id for frame in training if frame.id in chosen]
 
 

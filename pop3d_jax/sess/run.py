@@ -35,6 +35,8 @@ log = logging.getLogger(__name__)
 
 
 class Run(shared.Run[Frame, Model]):
+    model_type = Model
+
     def __init__(
         self,
         recipe: Recipe,
@@ -101,9 +103,6 @@ class Run(shared.Run[Frame, Model]):
                     **self._groups(stage, stored, known, slots),
                 )
                 yield task, dataclasses.replace(recipe, steps=last, optimiser=stage.spec.optimiser)
-
-    def model(self, params: Params) -> Model:
-        return Model(self.description, params)
 
     def scores(self, params: Params) -> Scores:
         return evaluation.score(self.model(params), self.validation)

@@ -39,6 +39,7 @@ Stage: TypeAlias = tuple[trainer.Task, trainer.TrainingSpec]
 class Run(abc.ABC, Generic[Item, Trained]):
     """A recipe applied to a dataset. Each costly part is built when first needed."""
 
+    model_type: Callable[[Any, Params], Trained]
     uses_kernel = False  # That of deformable attention.
     training: Sequence[Item]
 
@@ -59,8 +60,8 @@ class Run(abc.ABC, Generic[Item, Trained]):
     def stages(self) -> Iterator[Stage]:
         """What to train, in order."""
 
-    @abc.abstractmethod
-    def model(self, params: Params) -> Trained: ...
+    def model(self, params: Params) -> Trained:
+        return self.model_type(self.description, params)
 
     @abc.abstractmethod
     def scores(self, params: Params) -> Scores:

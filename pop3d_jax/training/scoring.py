@@ -17,8 +17,14 @@ def each(count: Callable[[Any, Any], Result], model: Any, items: Sequence[Any]) 
     number, hosts_in_all = hosts.own_part()
     own = items[number::hosts_in_all]
     replicas = [type(model)(model.description, p) for p in sharding.on_each_device(model.params)]
-    results = sharding.share_out(count, replicas, own)
-    return tqdm(results, "evaluating", len(own), leave=False, disable=not hosts.is_first())
+    return on_replicas(count, replicas, own)
+
+
+def on_replicas(
+    count: Callable[[Any, Any], Result], replicas: Sequence[Any], items: Sequence[Any]
+) -> Iterable[Result]:
+    results = sharding.share_out(count, replicas, items)
+    return tqdm(results, "evaluating", len(items), leave=False, disable=not hosts.is_first())
 
 
 def total(
