@@ -9,9 +9,8 @@ import numpy as np
 from etils import epy
 from jaxtyping import Float, Int
 from pydantic import NonNegativeFloat, PositiveInt
-from scipy.spatial import KDTree
 
-from data_pipeline import boxes, classes, records
+from data_pipeline import boxes, classes, records, segments
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
 
@@ -19,7 +18,6 @@ with epy.lazy_imports():
     import tensorflow_datasets as tfds
 
 _MARGIN = 4.0  # Metres beyond the reach, so that boxes at its edge keep their points.
-_GROUND_CELL, _GROUND_CELLS, _GROUND_QUANTILE = 2.0, 48, 0.1
 _CLEARANCE, _CEILING, _VOXEL = 0.25, 4.5, 0.2
 _FARTHEST = 500.0
 _FEWEST_TAUGHT = 3  # Points in a box of a street.
@@ -81,25 +79,9 @@ def cloud(spec: CloudSpec, points: Float[np.ndarray, "points 3"]) -> Float[np.nd
         return np.empty((0, 4))
     if not spec.reach:
         return np.column_stack([points, points[:, 2] - np.percentile(points[:, 2], 0.99)])
-    height = points[:, 2] - _ground(points)
+    height = points[:, 2] - segments.rough_floor(points)
     standing = np.column_stack([points, height])[(height > _CLEARANCE) & (height < _CEILING)]
-    return standing[_first_in_each(standing[:, :3] / _VOXEL)[0]]
-
-
-def _ground(points: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "points"]:
-    """A low quantile of the lowest points of the nearest cells, which spread out as rings do."""
-    order = np.argsort(points[:, 2])
-    first, cell = _first_in_each(points[order, :2] / _GROUND_CELL)
-    lowest = points[order[first]]
-    ranks = range(1, min(_GROUND_CELLS, len(lowest)) + 1)
-    _, near = KDTree(lowest[:, :2]).query(lowest[:, :2], ranks)
-    return np.quantile(lowest[near, 2], _GROUND_QUANTILE, axis=1)[cell][np.argsort(order)]
-
-
-def _first_in_each(coordinates: Float[np.ndarray, "points axes"]) -> tuple[np.ndarray, np.ndarray]:
-    """The first point in each unit cell that has any, and the number of each point's cell."""
-    keys = np.floor(coordinates).astype(np.int64) @ (1 << 20) ** np.arange(coordinates.shape[1])
-    return np.unique(keys, return_index=True, return_inverse=True)[1:]
+    return standing[segments.first_in_each(standing[:, :3] / _VOXEL)[0]]
 
 
 def sample(count: int, wanted: int, rng: np.random.Generator, drop: float = 0.0) -> np.ndarray:
