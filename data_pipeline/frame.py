@@ -156,15 +156,27 @@ class Lidar:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Box:
-    """An annotated object. Its own frame has the origin at its centre and x along its length."""
+    """An annotated object. Its own frame has the origin at its centre and x along its length.
+
+    Attributes:
+        track: The same for the boxes of one object throughout a scene.
+        speed: Metres a second in the world, where the track tells.
+    """
 
     category: str
     ego_from_box: Transform
     size: Float[np.ndarray, "3"]  # Length, width, height.
+    track: str | None = None
+    speed: float | None = None
 
     def contains(self, points_in_ego: Float[np.ndarray, "points 3"]) -> Bool[np.ndarray, "points"]:
         local = geometry.transform(np.linalg.inv(self.ego_from_box), points_in_ego)
         return np.all(np.abs(local) <= self.size / 2, axis=-1)
+
+    def distance(self, points_in_ego: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "points"]:
+        """How far each point is from the box: 0 inside it."""
+        local = geometry.transform(np.linalg.inv(self.ego_from_box), points_in_ego)
+        return np.linalg.norm(np.maximum(np.abs(local) - self.size / 2, 0), axis=-1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

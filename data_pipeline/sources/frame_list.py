@@ -1,8 +1,9 @@
 """Any rig, described by `frames.jsonl`. docs/own-data.md has the format."""
 
+import collections
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -10,7 +11,7 @@ import numpy as np
 import pydantic
 from pydantic import AfterValidator, Field, FiniteFloat, PositiveInt
 
-from data_pipeline import calibration, damage, files, images, lens, point_files
+from data_pipeline import calibration, damage, files, images, lens, point_files, tracks
 from data_pipeline.calibration import Intrinsics, Pose
 from data_pipeline.dataset import Dataset, LeftOut, Split
 from data_pipeline.errors import InputError
@@ -92,6 +93,7 @@ class _Box(_Entry):
     category: str
     ego_from_box: Pose
     size: tuple[_Length, _Length, _Length]
+    track: Annotated[str, Field(min_length=1)] | None = None
 
 
 class _Line(_Entry):
@@ -111,11 +113,27 @@ class _Line(_Entry):
             raise ValueError("a camera has `world_from_ego`, so the frame needs one too")
         return self
 
+    @pydantic.model_validator(mode="after")
+    def _tracks_differ(self) -> Self:
+        named = collections.Counter(box.track for box in self.boxes if box.track)
+        if repeated := [track for track, count in named.items() if count > 1]:
+            raise ValueError(f"two boxes have the `track` {repeated[0]!r}, which names one object")
+        return self
+
+    def sightings(self) -> Iterator[tuple[tuple[str, str], tracks.Sighting]]:
+        """Without a scene and a pose, a frame shares its world with no other."""
+        if self.scene and self.world_from_ego is not None:
+            for box in self.boxes:
+                if box.track:
+                    x, y = (self.world_from_ego @ box.ego_from_box)[:2, 3].tolist()
+                    yield (self.scene, box.track), tracks.Sighting(self.timestamp_us, x, y)
+
 
 def read(listing: Path, *, need_lidar: bool = True, need_images: bool = True) -> Dataset:
     root, found = listing.parent, []
     numbers: dict[str, int] = {}
     mask_size = functools.cache(images.read_size)
+    all_tracks = tracks.Tracks()  # Boxes ask it only when they are read, after the last line.
     for number, text in enumerate(files.read_text(listing).split("\n"), start=1):
         if not text.strip():
             continue
@@ -125,7 +143,9 @@ def read(listing: Path, *, need_lidar: bool = True, need_images: bool = True) ->
             if need_images and not line.cameras:
                 raise InputError("cameras: List should have at least 1 item. Only SESS needs none.")
             line.cameras = line.cameras if need_images else []
-            found.append(_frame(root, line, need_lidar, mask_size))
+            for track, sighting in line.sightings():
+                all_tracks.add(track, sighting)
+            found.append(_frame(root, line, need_lidar, mask_size, all_tracks))
         except pydantic.ValidationError as error:
             if not error.errors()[0]["loc"] and error.errors()[0]["type"] != "value_error":
                 place += " Write each frame as a JSON object on one line."
@@ -142,7 +162,11 @@ def read(listing: Path, *, need_lidar: bool = True, need_images: bool = True) ->
 
 
 def _frame(
-    root: Path, line: _Line, need_lidar: bool, mask_size: Callable[[Path], images.Size]
+    root: Path,
+    line: _Line,
+    need_lidar: bool,
+    mask_size: Callable[[Path], images.Size],
+    all_tracks: tracks.Tracks,
 ) -> Frame | LeftOut:
     wanted: dict[str, str | None] = {camera.name: camera.image for camera in line.cameras}
     if need_lidar:
@@ -167,7 +191,6 @@ def _frame(
                 f"The mask {root / entry.mask} must be {size[1]}×{size[0]}, as its image."
             )
         cameras += _cameras(root, line, entry, size)
-    boxes = [Box(box.category, box.ego_from_box, np.array(box.size)) for box in line.boxes]
     return Frame(
         id=line.id,
         cameras=tuple(cameras),
@@ -175,9 +198,26 @@ def _frame(
         scene=line.scene,
         timestamp_us=line.timestamp_us,
         world_from_ego=line.world_from_ego,
-        read_boxes=boxes.copy,
+        read_boxes=functools.partial(_boxes, line, all_tracks),
         lacks_boxes="boxes" not in line.model_fields_set,
     )
+
+
+def _boxes(line: _Line, all_tracks: tracks.Tracks) -> list[Box]:
+    speeds = {
+        track: all_tracks.speed((scene, track), line.timestamp_us)
+        for (scene, track), _ in line.sightings()
+    }
+    return [
+        Box(
+            box.category,
+            box.ego_from_box,
+            np.array(box.size),
+            box.track,
+            speeds.get(box.track or ""),
+        )
+        for box in line.boxes
+    ]
 
 
 def _check_size(root: Path, entry: _Camera, size: images.Size) -> None:

@@ -91,7 +91,8 @@ def _sequence(folder: Path, need_lidar: bool) -> Iterator[Frame | LeftOut]:
             moved = rig.ego_from_reference @ _square(poses[index].reshape(3, 4))
             world_from_ego = moved @ np.linalg.inv(rig.ego_from_reference)
         time_us = round(1e6 * times[index][0]) if index < len(times) else 0
-        frame = Frame(f"{scene}-{image.stem}", (), None, scene, time_us, world_from_ego)
+        name = f"{scene}-{image.stem}"
+        frame = Frame(name, (), None, scene, time_us, world_from_ego, lacks_boxes=True)
         yield rig.equip(frame, image, need_lidar)
 
 

@@ -87,7 +87,8 @@ def _frames(
             ego_from_camera = keyframe.ego_from_lidar @ keyframe.lidar_from_cameras[index]
             cameras.append(Camera(name, image, sizes[name], matrix, ego_from_camera))
         lidar = Lidar(present.root / names[-1], keyframe.ego_from_lidar)
-        yield Frame(token, tuple(cameras), lidar, scene, keyframe.time_us, keyframe.world_from_ego)
+        moment = scene, keyframe.time_us, keyframe.world_from_ego
+        yield Frame(token, tuple(cameras), lidar, *moment, lacks_boxes=True)
 
 
 def _size(path: Path, image: Path, intrinsics: Float[np.ndarray, "3 3"]) -> images.Size:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from data_pipeline import ground
+from data_pipeline import ground, tracks
 from data_pipeline.dataset import Dataset, LeftOut, Split
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Box, Camera, Frame, Lidar
@@ -133,8 +133,13 @@ class _Release:
             rows = self._annotations.get(token, [])
             ego_from_boxes = np.linalg.inv(world_from_ego) @ tables.poses(self.folder, rows)
             return [
-                # nuScenes lists width, length, height.
-                Box(row["category"], ego_from_box, np.array(row["size"])[[1, 0, 2]])
+                Box(
+                    row["category"],
+                    ego_from_box,
+                    np.array(row["size"])[[1, 0, 2]],  # nuScenes lists width, length, height.
+                    track=row["instance_token"],
+                    speed=self._tracks.speed(row["instance_token"], self._times_us[token]),
+                )
                 for row, ego_from_box in zip(rows, ego_from_boxes, strict=True)
             ]
 
@@ -149,3 +154,18 @@ class _Release:
                 row["category"] = category["name"]
                 by_sample[row["sample_token"]].append(row)
         return by_sample
+
+    @functools.cached_property
+    def _times_us(self) -> dict[str, int]:
+        return {
+            token: row["timestamp"] for token, row in tables.read(self.folder, "sample").items()
+        }
+
+    @functools.cached_property
+    def _tracks(self) -> tracks.Tracks:
+        """Of every keyframe in the tables, also those whose files a download lacks."""
+        found = tracks.Tracks()
+        for token, time_us in self._times_us.items():
+            for row in self._annotations.get(token, []):
+                found.add(row["instance_token"], tracks.Sighting(time_us, *row["translation"][:2]))
+        return found
