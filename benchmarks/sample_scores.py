@@ -53,7 +53,7 @@ def best_fixed_grid_iou(train: Split, val: Split) -> float:
 def ray_score_of_the_sweep(val: Split) -> float:
     """What `lidar_ray` gives the sweep itself, in the voxels of `cpu`."""
     lifted = pop3d.load("teacher:cpu")
-    counts = [Raycast().count(lifted.predict(frame), classify=None) for frame in val]
+    counts = [Raycast().count(lifted.predict(frame)) for frame in val]
     totals = {name: sum(each[name] for each in counts) for name in counts[0]}
     return 100 * Raycast.summarise(totals).geometry["lidar_ray"]
 

@@ -137,8 +137,10 @@ def _parser() -> argparse.ArgumentParser:
     add_model_and_frames(evaluate, "the frames that --retrieval names, or else val")
     evaluate.add_argument(
         "--protocol",
-        choices=["raycast", "paper", "boxes", "occ3d"],
-        help="they need, in this order: only LiDAR (default), lidarseg, boxes, Occ3D's labels",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="one or more of raycast (default), objects, paper, boxes and occ3d",
     )
     evaluate.add_argument(
         "--prompts", help="the classes' words: paper, plain, a .toml file or zeroshot_weights.pth"

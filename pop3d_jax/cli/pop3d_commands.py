@@ -31,8 +31,8 @@ def evaluate(options: Namespace) -> None:
     else:
         split = dataset.validation_split()
     model = pop3d.load(options.model, options.overrides)
-    labels = options.labels or (options.data / "gts" if options.protocol == "occ3d" else None)
-    protocol = options.protocol or "raycast"
+    protocol = options.protocol or ["raycast"]
+    labels = options.labels or (options.data / "gts" if "occ3d" in protocol else None)
     rules = {"protocol": protocol, "prompts": options.prompts, "labels": labels}
     if options.part:
         evaluation.count(model, split, queries, part=options.part, **rules).save(options.out)

@@ -9,6 +9,7 @@ import numpy as np
 from data_pipeline import files
 
 FORMAT_VERSION = 1
+_COLUMN_WIDTH = 11
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,10 +51,19 @@ def percent(shares: Mapping[str, float]) -> dict[str, float]:
     return {name: 100 * float(share) for name, share in shares.items() if not np.isnan(share)}
 
 
-def table(corner: str, rows: Sequence[str], columns: Mapping[str, Mapping[str, float]]) -> str:
+def table(
+    corner: str,
+    rows: Sequence[str],
+    columns: Mapping[str, Mapping[str, float]],
+    notes: Mapping[str, str] | None = None,
+) -> str:
+    """A row's note follows its numbers."""
     if not rows:
         return ""
     lines = [[corner, *columns]]
     lines += [[r, *(f"{c[r]:.1f}" if r in c else "-" for c in columns.values())] for r in rows]
-    width = max(len(line[0]) for line in lines)
-    return "\n".join(f"{a:{width}}" + "".join(f"{cell:>11}" for cell in b) for a, *b in lines)
+    first = max(len(line[0]) for line in lines)
+    widths = [max(len(name) + 1, _COLUMN_WIDTH) for name in columns]
+    texts = [name.ljust(first) + "".join(map(str.rjust, cells, widths)) for name, *cells in lines]
+    ends = ["", *(f"   {notes[row]}" if notes and row in notes else "" for row in rows)]
+    return "\n".join(text + end for text, end in zip(texts, ends, strict=True))

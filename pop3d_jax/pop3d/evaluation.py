@@ -1,4 +1,4 @@
-"""Scores a model on a split, on all devices, by one protocol and any retrieval queries."""
+"""Scores a model on a split, on all devices, by some protocols and any retrieval queries."""
 
 import collections
 import dataclasses
@@ -7,20 +7,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from data_pipeline import damage, files, retrieval
 from data_pipeline.dataset import Part, Split
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
 from pop3d_jax import hosts, presets
-from pop3d_jax.pop3d import prompts as prompt_files
 from pop3d_jax.pop3d import protocols
 from pop3d_jax.pop3d.prediction import Predictor
 from pop3d_jax.pop3d.protocols import ranking
-from pop3d_jax.pop3d.protocols.protocol import Counts
+from pop3d_jax.pop3d.protocols.protocol import Counts, Prompted
 from pop3d_jax.pop3d.scores import Scores
-from pop3d_jax.pop3d.tally import Question, Tally, merge
+from pop3d_jax.pop3d.tally import SEPARATOR, Question, Tally, merge, pack
 from pop3d_jax.training import scoring
 
 
@@ -41,18 +38,20 @@ def count(
     queries: Sequence[retrieval.Query] = (),
     *,
     part: Part,
-    protocol: str = "raycast",
+    protocol: str | Path | Sequence[str | Path] = "raycast",
     prompts: str | Path | None = None,
     labels: str | Path | None = None,
 ) -> Tally:
     """Counts a part of the frames, on all of this host's devices.
 
     Args:
-        protocol: "raycast", "paper", "boxes" or "occ3d".
+        protocol: "raycast", "objects", "paper", "boxes" or "occ3d". Several share one prediction
+            of each frame.
         prompts: Replaces the protocol's words for its classes; see `prompts.classifier`.
         labels: Occ3D's gts folder.
     """
-    rules = protocols.named(protocol)(files.path(labels) if labels else None)
+    names = [protocol] if isinstance(protocol, str | Path) else protocol
+    rules = protocols.choose(names, prompts, files.path(labels) if labels else None)
     by_frame, ids = collections.defaultdict(list), {frame.id for frame in split}
     for query in queries:
         by_frame[query.frame_id].append(query)
@@ -60,9 +59,7 @@ def count(
         raise InputError(f"No retrieval query asks about a frame of the split '{split.name}'.")
     if not split or len(ids) < len(split):
         raise InputError(f"The split '{split.name}' is empty, or holds a frame twice.")
-    if (prompts and not rules.prompts) or (labels and protocol != "occ3d"):
-        raise InputError(f"The protocol '{protocol}' takes no {'labels' if labels else 'prompts'}.")
-    if model.needs_lidar and not (queries or rules.prompts):
+    if model.needs_lidar and not queries and all(each.only_geometry for each in rules.values()):
         raise InputError(
             "A teacher is given the sweep, so it gets no score for occupancy. Give a list with "
             "--retrieval, or a protocol with classes."
@@ -71,18 +68,19 @@ def count(
     frames = part.of(split)
     for frame in frames:
         model.check(frame)
-        rules.check(frame)
+    for each in rules.values():
+        each.check(split)  # All of it, so that every part takes or refuses it alike.
 
     # All text is embedded here, so that a bad phrase fails early and the threads only read.
-    prompts = prompts or rules.prompts
-    classify = prompt_files.classifier(model, prompts) if prompts else _no_classes
+    for each in rules.values():
+        each.learn(model)
     if texts := [query.text for frame in frames for query in by_frame[frame.id]]:
         model.scorer.learn(texts)
 
     def score(replica: Predictor, frame: Frame) -> tuple[Counts, list[ranking.Ranked]]:
         prediction, asked = replica.predict(frame), by_frame.get(frame.id)
         ranked = list(ranking.rank(prediction, asked)) if asked else []
-        return rules.count(prediction, classify), ranked
+        return pack({name: each.count(prediction) for name, each in rules.items()}), ranked
 
     totals: Counts = {}
     ranked = []
@@ -90,10 +88,13 @@ def count(
         totals = {name: totals.get(name, 0) + count for name, count in counts.items()}
         ranked += more
 
+    words = dict.fromkeys(
+        str(each.prompts) for each in rules.values() if isinstance(each, Prompted)
+    )
     question = Question(
         model=model.fingerprint,
-        protocol=protocol,
-        prompts=str(prompts) if prompts else None,
+        protocol=SEPARATOR.join(rules),
+        prompts="+".join(words) or None,
         given_lidar=model.needs_lidar,
         split=split.name,
         frame_ids=f"{zlib.crc32(repr(sorted(frame.id for frame in split)).encode()):08x}",
@@ -103,7 +104,3 @@ def count(
     )
     lists = {name: total.tolist() for name, total in totals.items()}
     return Tally(question, [frame.id for frame in frames], lists, ranked)
-
-
-def _no_classes(features: np.ndarray, /) -> np.ndarray:
-    raise TypeError("A protocol that classifies must name its prompts.")

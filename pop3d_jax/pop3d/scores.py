@@ -11,6 +11,7 @@ from pop3d_jax.metrics.scores import table
 class Scores(scores.Scores):
     prompts: str | None
     given_lidar: bool
+    counts: dict[str, tuple[int, int]]  # For a metric that is a share of things: 58 of 81.
     queries: int
     queries_left_out: int
     retrieval_ap_visible: dict[str, float]
@@ -20,8 +21,9 @@ class Scores(scores.Scores):
 
     def _tables(self) -> list[str]:
         named = [n for n in classes.NAMES if any(n in each for each in self.per_class.values())]
+        counts = {name: f"{part} of {whole}" for name, (part, whole) in self.counts.items()}
         return [
-            table("metric", list(self.metrics), {"%": self.metrics}),
+            table("metric", list(self.metrics), {"%": self.metrics}, notes=counts),
             table("class", named, self.per_class),
             table("query", list(self.retrieval_ap_visible), {"ap": self.retrieval_ap_visible}),
         ]

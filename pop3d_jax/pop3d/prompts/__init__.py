@@ -3,8 +3,9 @@
 import dataclasses
 import logging
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
 import numpy as np
 import pydantic
@@ -16,9 +17,11 @@ from data_pipeline.errors import InputError
 from pop3d_jax.backbones import pretrained, torch_file
 from pop3d_jax.pop3d.closed_set import ClassScorer
 from pop3d_jax.pop3d.prediction import Predictor
-from pop3d_jax.pop3d.protocols.protocol import Classifier
 
 log = logging.getLogger(__name__)
+
+# From language features to class numbers.
+Classifier: TypeAlias = Callable[[Float[np.ndarray, "points d"]], Int[np.ndarray, "points"]]
 
 _BUILT_IN = {path.stem: path for path in Path(__file__).parent.glob("*.toml")}
 

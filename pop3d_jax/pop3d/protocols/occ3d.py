@@ -1,5 +1,6 @@
 """Occ3D-nuScenes (Tian et al. 2023), and SparseOcc's RayIoU on its labels (Liu et al. 2024)."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from data_pipeline.sources.occ3d import GRID
 from pop3d_jax.metrics import overlap
 from pop3d_jax.pop3d.prediction import Prediction
 from pop3d_jax.pop3d.protocols import protocol
-from pop3d_jax.pop3d.protocols.protocol import Classifier, Counts, Summary, by_name, mean
+from pop3d_jax.pop3d.protocols.protocol import Counts, Summary, by_name, mean
 from pop3d_jax.pop3d.protocols.raycast import TOLERANCES
 
 _CLASSES = len(classes.NAMES)
@@ -23,21 +24,23 @@ _VAGUE = (classes.OTHERS, classes.NAMES.index("other_flat"))
 _FIFTEEN = [number for number in range(FREE) if number not in _VAGUE]
 
 
-class Occ3D(protocol.Protocol):
+class Occ3D(protocol.Prompted):
     prompts = "plain"
 
-    def check(self, frame: Frame) -> None:
-        self._file(frame)
-        ray_origins(frame)
-
-    def _file(self, frame: Frame) -> Path:
-        if self.labels is None:
+    def __init__(self, prompts: str | Path | None, labels: Path | None) -> None:
+        super().__init__(prompts)
+        if labels is None:
             raise InputError("The protocol 'occ3d' needs `labels`, the folder gts of Occ3D.")
-        return occ3d.find(self.labels, frame)
+        self._labels = labels
 
-    def count(self, prediction: Prediction, classify: Classifier) -> Counts:
-        truth = occ3d.read(self._file(prediction.frame))
-        predicted = protocol.voxel_classes(prediction, classify)
+    def check(self, frames: Sequence[Frame]) -> None:
+        for frame in frames:
+            occ3d.find(self._labels, frame)
+            ray_origins(frame)
+
+    def count(self, prediction: Prediction) -> Counts:
+        truth = occ3d.read(occ3d.find(self._labels, prediction.frame))
+        predicted = protocol.voxel_classes(prediction, self.classify)
         predicted = protocol.on_grid(GRID, prediction, predicted, FREE)
         voxels = overlap.confusion(truth.classes, predicted, _CLASSES, where=truth.visible)
         origins = ray_origins(prediction.frame)

@@ -1,5 +1,7 @@
 """The POP-3D paper's zero-shot segmentation, with labels from lidarseg or from boxes."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from jaxtyping import Bool, Int
 
@@ -12,21 +14,22 @@ from data_pipeline.targets.occupancy import PAPER_GRID, UNSCORED
 from pop3d_jax.metrics import overlap
 from pop3d_jax.pop3d.prediction import Prediction
 from pop3d_jax.pop3d.protocols import protocol
-from pop3d_jax.pop3d.protocols.protocol import Classifier, Counts, Summary, by_name, mean
+from pop3d_jax.pop3d.protocols.protocol import Counts, Summary, by_name, mean
 
 _CLASSES = len(classes.NAMES)
 
 
-class Paper(protocol.Protocol):
+class Paper(protocol.Prompted):
     prompts = "paper"
 
-    def check(self, frame: Frame) -> None:
-        frame.require_lidar().require_labels()
+    def check(self, frames: Sequence[Frame]) -> None:
+        for frame in frames:
+            frame.require_lidar().require_labels()
 
     def point_classes(self, frame: Frame) -> Int[np.ndarray, "points"]:
         return classes.from_lidarseg(frame)
 
-    def count(self, prediction: Prediction, classify: Classifier) -> Counts:
+    def count(self, prediction: Prediction) -> Counts:
         frame, lidar = prediction.frame, prediction.frame.require_lidar()
         points, labels = lidar.read(), self.point_classes(frame)
         valid = ~np.isnan(points[:, 0])
@@ -34,14 +37,14 @@ class Paper(protocol.Protocol):
 
         truth = occupancy.ground_truth_classes(points, labels)
         majority = occupancy.clamped_classes(PAPER_GRID, points, labels)
-        voxels = protocol.voxel_classes(prediction, classify)
+        voxels = protocol.voxel_classes(prediction, self.classify)
         voxels = protocol.on_grid(PAPER_GRID, prediction, voxels, FREE)
         # Without classes, a voxel of unnamed things counts too, unless a ray has freed it.
         scored = (truth != UNSCORED) | (majority == OTHERS)
 
         in_ego = geometry.transform(lidar.ego_from_lidar, points)
         rows = language.pair(in_ego, frame.read_views()).point
-        answers = classify(prediction.features_at(in_ego[rows]))
+        answers = self.classify(prediction.features_at(in_ego[rows]))
         around = geometry.look_up(majority, PAPER_GRID.coordinates(PAPER_GRID.clamp(points[rows])))
         return {
             "voxels": overlap.confusion(truth, voxels, _CLASSES, where=truth != UNSCORED),
@@ -80,9 +83,10 @@ class Boxes(Paper):
 
     prompts = "plain"
 
-    def check(self, frame: Frame) -> None:
-        frame.require_lidar()
-        frame.require_boxes()
+    def check(self, frames: Sequence[Frame]) -> None:
+        for frame in frames:
+            frame.require_lidar()
+            frame.require_boxes()
 
     def point_classes(self, frame: Frame) -> Int[np.ndarray, "points"]:
         return classes.from_boxes(frame, outside=classes.NAMES.index("manmade"))

@@ -1,22 +1,25 @@
-"""What the protocols share: their interface, and a prediction as labels on another grid."""
+"""What the protocols share: their interface, and ways to read a prediction."""
 
 import abc
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from data_pipeline import classes, geometry
-from data_pipeline.frame import Frame
+from data_pipeline import classes, geometry, rays
+from data_pipeline.frame import Frame, Lidar
 from data_pipeline.geometry import VoxelGrid
-from pop3d_jax.pop3d.prediction import Prediction
+from pop3d_jax.pop3d import prompts as prompt_files
+from pop3d_jax.pop3d.prediction import Prediction, Predictor
+from pop3d_jax.pop3d.prompts import Classifier
 
 # Whole numbers, so that their sum over frames is exact in any order.
 Counts: TypeAlias = dict[str, Int[np.ndarray, "..."]]
-# From language features to class numbers.
-Classifier: TypeAlias = Callable[[Float[np.ndarray, "points d"]], Int[np.ndarray, "points"]]
+
+# Rays start this many metres from the sensor, past the vehicle, which a sweep shows as occupied.
+_CLEARANCE = 3.0
 
 
 class Summary(NamedTuple):
@@ -26,24 +29,42 @@ class Summary(NamedTuple):
     meaning: Mapping[str, float]
     per_class: Mapping[str, Mapping[str, float]]  # By column, then class.
     classes: list[str]  # Those that the first mean covers.
+    counts: Mapping[str, tuple[int, int]] = {}  # For a share of things: how many, of how many.
 
 
 class Protocol(abc.ABC):
-    prompts: ClassVar[str | None] = None  # The default, for a protocol that needs classes.
+    """An evaluation calls `check` and `learn` once, and then `count` from several threads."""
 
-    def __init__(self, labels: Path | None = None) -> None:
-        self.labels = labels  # For a protocol whose labels are not part of the dataset.
+    only_geometry: ClassVar[bool] = False
 
-    def check(self, frame: Frame) -> None:
-        """Refuses a frame that lacks its labels, before anything slow has run."""
-        frame.require_lidar()
+    def check(self, frames: Sequence[Frame]) -> None:
+        """Refuses a split that lacks its labels, before anything slow has run."""
+        for frame in frames:
+            frame.require_lidar()
 
     @abc.abstractmethod
-    def count(self, prediction: Prediction, classify: Classifier) -> Counts: ...
+    def learn(self, model: Predictor) -> None:
+        """Embeds its words, so that a bad phrase fails early and the threads only read."""
+
+    @abc.abstractmethod
+    def count(self, prediction: Prediction) -> Counts: ...
 
     @staticmethod
     @abc.abstractmethod
     def summarise(counts: Counts) -> Summary: ...
+
+
+class Prompted(Protocol):
+    """A protocol over the classes of nuScenes, whose words a user may replace."""
+
+    prompts: str | Path
+    classify: Classifier
+
+    def __init__(self, prompts: str | Path | None = None) -> None:
+        self.prompts = prompts or self.prompts
+
+    def learn(self, model: Predictor) -> None:
+        self.classify = prompt_files.classifier(model, self.prompts)
 
 
 def by_name(values: Float[np.ndarray, "classes"], numbers: Iterable[int]) -> dict[str, float]:
@@ -68,3 +89,25 @@ def on_grid(
     """Moves labels from the prediction's grid to a benchmark's."""
     target_from_ego = np.linalg.inv(prediction.frame.ego_from_grid(grid) @ grid.metres_from_voxel)
     return geometry.resample(labels, target_from_ego @ prediction.ego_from_voxel, grid.shape, free)
+
+
+def voxel_features(
+    prediction: Prediction, voxels: Int[np.ndarray, "voxels"]
+) -> Float[np.ndarray, "voxels d"]:
+    """The language features of some voxels, given by their row-major indices."""
+    return prediction.features_at(prediction.voxel_points.reshape(-1, 3)[voxels])
+
+
+def returns_past_vehicle(lidar: Lidar) -> Float[np.ndarray, "rays 3"]:
+    """The valid returns that `cast` can reach, in the LiDAR frame."""
+    points = lidar.read()
+    return points[np.linalg.norm(points, axis=1) > _CLEARANCE]
+
+
+def cast(prediction: Prediction, returns: Float[np.ndarray, "rays 3"]) -> rays.Hits:
+    """Walks the ray to each return through the predicted voxels. Distances are in metres."""
+    ego_from_lidar = prediction.frame.require_lidar().ego_from_lidar
+    voxel_from_lidar = np.linalg.inv(prediction.ego_from_voxel) @ ego_from_lidar
+    origin, ranges = voxel_from_lidar[:3, 3], np.linalg.norm(returns, axis=1)
+    directions = (geometry.transform(voxel_from_lidar, returns) - origin) / ranges[:, None]
+    return rays.cast(prediction.occupied, origin, directions, _CLEARANCE)

@@ -3,20 +3,24 @@
 import numpy as np
 from jaxtyping import Float
 
-from data_pipeline import geometry, rays
+from data_pipeline import geometry
 from data_pipeline.targets import occupancy
 from data_pipeline.targets.occupancy import PAPER_GRID
 from pop3d_jax.metrics import overlap
-from pop3d_jax.pop3d.prediction import Prediction
-from pop3d_jax.pop3d.protocols.protocol import Classifier, Counts, Protocol, Summary, on_grid
+from pop3d_jax.pop3d.prediction import Prediction, Predictor
+from pop3d_jax.pop3d.protocols import protocol
+from pop3d_jax.pop3d.protocols.protocol import Counts, Summary, on_grid
 
 TOLERANCES = (1, 2, 4)  # Metres.
-# Rays start this many metres from the sensor, past the vehicle, which a sweep shows as occupied.
-_CLEARANCE = 3.0
 
 
-class Raycast(Protocol):
-    def count(self, prediction: Prediction, classify: Classifier) -> Counts:
+class Raycast(protocol.Protocol):
+    only_geometry = True
+
+    def learn(self, model: Predictor) -> None:
+        """It has no words, so no text model is loaded."""
+
+    def count(self, prediction: Prediction) -> Counts:
         truth = occupancy.ground_truth(prediction.frame.require_lidar().read())
         predicted = on_grid(PAPER_GRID, prediction, prediction.occupied, free=0)
         errors, frame = _range_errors(prediction), prediction.frame
@@ -49,11 +53,6 @@ def _range_errors(prediction: Prediction) -> Float[np.ndarray, "rays"]:
 
     The rays are those that end in the paper's range, so a smaller grid gains nothing.
     """
-    lidar = prediction.frame.require_lidar()
-    points = lidar.read()
-    points = points[PAPER_GRID.contains(points) & (np.linalg.norm(points, axis=1) > _CLEARANCE)]
-    ranges = np.linalg.norm(points, axis=1)
-    voxel_from_lidar = np.linalg.inv(prediction.ego_from_voxel) @ lidar.ego_from_lidar
-    origin = voxel_from_lidar[:3, 3]
-    directions = (geometry.transform(voxel_from_lidar, points) - origin) / ranges[:, None]
-    return np.abs(rays.cast(prediction.occupied, origin, directions, _CLEARANCE).enters - ranges)
+    returns = protocol.returns_past_vehicle(prediction.frame.require_lidar())
+    returns = returns[PAPER_GRID.contains(returns)]
+    return np.abs(protocol.cast(prediction, returns).enters - np.linalg.norm(returns, axis=1))
