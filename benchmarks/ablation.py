@@ -59,13 +59,15 @@ class CachedModel(pop3d.Model):
 
     def __init__(self, run: Run, params: Params) -> None:
         super().__init__(run.description, params)
-        self._rows = {frame.id: row for row, frame in enumerate(run.validation)}
-        self._stored = [b.prepare(run.prepared_folder, run.validation) for b in run.builders[1:]]
+        (self.frames,) = run.validation.values()
+        self._rows = {frame.id: row for row, frame in enumerate(self.frames)}
+        self._stored = [b.prepare(run.prepared_folder, self.frames) for b in run.builders[1:]]
 
     def inputs(self, frame: Frame) -> Inputs:
         spec, row = self.network.spec, self._rows[frame.id]
         stored = {name: value for each in self._stored for name, value in each[row].items()}
-        rig = spec.rig(frame.image_from_ego @ frame.ego_from_grid(spec.grid))
+        canvas = spec.canvas(frame.image_sizes)
+        rig = spec.rig(frame.image_from_ego @ frame.ego_from_grid(spec.grid), canvas)
         return Inputs(cache.cached_maps(stored), rig, stored.get("matches"))
 
 
@@ -76,11 +78,13 @@ def scores(variant: str, seed: int, options: argparse.Namespace) -> dict[str, fl
         shared = {"seed": seed, "data.prepared": str(options.workdir / "prepared")}
         run = Run(pop3d.load_recipe(options.config, shared | overrides), options.data, folder)
         run.claim_folder()
-        task = dataclasses.replace(run.task(), validate=lambda _: Report({}, {}))
+        ((task, _),) = run.stages()
+        task = dataclasses.replace(task, validate=lambda _: Report({}, {}))
         start = time.monotonic()
         params = trainer.train(task, run.recipe, folder)
         metrics = {"minutes": (time.monotonic() - start) / 60}
-        evaluate = functools.partial(pop3d.evaluate, CachedModel(run, params), run.validation)
+        model = CachedModel(run, params)
+        evaluate = functools.partial(pop3d.evaluate, model, model.frames)
         if options.lidarseg:
             metrics |= evaluate(protocol="paper", prompts="plain").metrics
         metrics |= evaluate(retrieval.read(options.retrieval) if options.retrieval else ()).metrics

@@ -17,7 +17,9 @@ def get_config() -> ConfigDict:
     config = ConfigDict()
     config.method = "pop3d"
     config.seed = 0
-    config.steps = 42_192  # 12 epochs of nuScenes.
+    config.steps = None  # If given, it replaces `epochs` and `min_steps`.
+    config.epochs = 12.0  # 42,192 steps on nuScenes.
+    config.min_steps = 2_000  # Well past the warm-up, however few the frames.
     config.batch_size = 8
     config.log_every = 20
     config.validate_every = 2_000
@@ -86,5 +88,6 @@ def get_config() -> ConfigDict:
         "fade_at_boundary": False,
         "precision": "auto",
         "rematerialise": True,
+        "keep_aspect": True,
     }
     return config

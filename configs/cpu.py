@@ -12,7 +12,8 @@ def get_config() -> ConfigDict:
     return presets.load(
         "base",
         {
-            "steps": 700,
+            "epochs": 700 / 52,  # Tuned as 700 steps on 52 frames.
+            "min_steps": 100,
             "batch_size": 1,
             "validate_every": 350,
             "checkpoint_every": 200,

@@ -12,7 +12,7 @@ def get_config() -> ConfigDict:
     return presets.load(
         "cpu",
         {
-            "steps": 300,
+            "epochs": 300 / 32,  # Tuned as 300 steps on 32 frames.
             "validate_every": 150,
             "checkpoint_every": 100,
             "teacher.image_size": (224, 448),

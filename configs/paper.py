@@ -20,7 +20,7 @@ def get_config() -> ConfigDict:
     return presets.load(
         "base",
         {
-            "steps": 42_192,
+            "epochs": 12.0,
             "batch_size": 8,
             "optimiser.learning_rate": 2e-4,
             "optimiser.warmup_steps": 500,
@@ -28,6 +28,7 @@ def get_config() -> ConfigDict:
             "teacher.name": "openai/clip-vit-base-patch16",
             "teacher.smoother": "",
             "teacher.image_size": (1024, 1820),
+            "teacher.keep_aspect": False,
             "queries.templates": prompts.read("paper").templates,
             "queries.score": "dot",
             "targets": {
@@ -71,6 +72,7 @@ def get_config() -> ConfigDict:
                 "fade_at_boundary": True,
                 "precision": "auto",
                 "rematerialise": True,
+                "keep_aspect": False,
             },
         },
     )

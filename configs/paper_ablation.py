@@ -15,7 +15,7 @@ def get_config() -> ConfigDict:
     return presets.load(
         "paper",
         {
-            "steps": 10_548,
+            "epochs": 6.0,
             "data.share_of_scenes": 0.5,
             "model.backbone.name": "resnet50",
             "model.backbone.weights": "moco_v2_800ep_pretrain.pth.tar",

@@ -12,4 +12,4 @@ from pop3d_jax import presets
 
 
 def get_config() -> ConfigDict:
-    return presets.load("paper", {"steps": 84_384, "model.language_head": None})  # 24 epochs.
+    return presets.load("paper", {"epochs": 24.0, "model.language_head": None})

@@ -169,14 +169,15 @@ def read_array(source: Path) -> np.ndarray:
 
 
 def read_versioned_json(source: Path, version: int) -> dict[str, Any]:
-    """Reads a stored description, and refuses one in a format that this release does not know."""
+    """Reads a stored description of any format up to `version`, and refuses others."""
     try:
         content = json.loads(source.read_bytes())
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {source}: {error}") from error
-    if (found := isinstance(content, dict) and content.get("format_version")) != version:
+    found = isinstance(content, dict) and content.get("format_version")
+    if found not in range(1, version + 1):
         raise InputError(
-            f"{source} has format version {found or 'none'}, and this release reads {version}. "
-            "If it is newer, upgrade pop3d-jax."
+            f"{source} has format version {found or 'none'}, and this release reads up to "
+            f"{version}. If it is newer, upgrade pop3d-jax."
         )
     return content

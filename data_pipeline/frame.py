@@ -206,8 +206,12 @@ class Frame:
     def image_from_ego(self) -> Float[np.ndarray, "cameras 3 4"]:
         return np.array([camera.image_from_ego for camera in self.cameras])
 
+    @property
+    def image_sizes(self) -> list[images.Size]:
+        return [camera.size for camera in self.cameras]
+
     def read_views(self) -> Views:
-        sizes = np.array([camera.size for camera in self.cameras], np.int32)
+        sizes = np.array(self.image_sizes, np.int32)
         ignored = np.array([camera.read_ignored() for camera in self.cameras])
         return Views(self.image_from_ego, sizes, ignored)
 

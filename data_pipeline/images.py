@@ -2,9 +2,10 @@
 
 import contextlib
 import io
+import math
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Literal, TypeAlias
 
@@ -19,6 +20,9 @@ Size: TypeAlias = tuple[int, int]  # Height, width.
 
 MAX_PIXELS = 64_000_000
 _JPEG_END = b"\xff\xd9"
+_UNNOTICED_STRETCH = 1.05  # Sizes in whole patches seldom match a camera's shape more closely.
+_LEAST_SHORT_SIDE = 0.85  # Of its ideal length. Rounding down further loses too many pixels.
+_MOST_ELONGATED = 16  # A strip that is one patch high must not grow without bound.
 
 # Pillow warns of images that are refused here anyway.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")
@@ -80,6 +84,28 @@ def decode_image(encoded: bytes) -> Image.Image:
 def encode_image(image: Image.Image, quality: int = 95) -> bytes:
     image.save(buffer := io.BytesIO(), "JPEG", quality=quality, subsampling=0)
     return buffer.getvalue()
+
+
+def fit(size: Size, budget: Size, multiple: int) -> Size:
+    """The size that has the shape of `size` and about the pixels of `budget`.
+
+    That is `budget` itself if it nearly has that shape. Otherwise the sides are whole multiples.
+    """
+    stretch = size[1] / size[0] * budget[0] / budget[1]
+    if 1 / _UNNOTICED_STRETCH <= stretch <= _UNNOTICED_STRETCH:
+        return budget
+    aspect = min(max(size) / min(size), _MOST_ELONGATED)
+    ideal = math.sqrt(math.prod(budget) / aspect) / multiple
+    count = max(round(ideal), math.ceil(_LEAST_SHORT_SIDE * ideal))
+    short, long = multiple * count, multiple * round(count * aspect)
+    return (short, long) if size[0] <= size[1] else (long, short)
+
+
+def size_tag(sizes: Sequence[Size], budget: Size) -> str:
+    """Ends the key of what is made of images at these sizes. Empty if they are all `budget`."""
+    if set(sizes) <= {budget}:
+        return ""
+    return "".join(f"-{h}x{w}" for h, w in (sizes if len(set(sizes)) > 1 else sizes[:1]))
 
 
 def resize_images(

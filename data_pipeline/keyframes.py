@@ -39,7 +39,7 @@ class KeyframeBuilder(records.Builder[Frame]):
         )
 
     def key(self, item: Frame) -> str:
-        return item.fingerprint(*self._targets.files(item))
+        return item.fingerprint(*self._targets.files(item)) + self._targets.tag(item)
 
     def examples(self, items: Sequence[Frame]) -> Iterator[Example]:
         for frame, targets in zip(items, self._targets(items), strict=True):

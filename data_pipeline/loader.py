@@ -1,7 +1,8 @@
 """Serves shuffled batches through Grain. The batch of a step depends on the seed and step alone."""
 
+import collections
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,44 +17,70 @@ with epy.lazy_imports():  # Predicting needs neither.
 Example = TypeVar("Example")
 
 
-def _order(count: int, seed: int) -> Any:
-    return grain.MapDataset.range(count).seed(seed).shuffle().repeat()
+class Order:
+    """Which examples make the batch of each step. Steps are counted from 1.
 
-
-def indices(count: int, step: int, *, batch_size: int, seed: int) -> list[int]:
-    """Which examples make the batch of a step, counted from 1."""
-    return list(_order(count, seed)[(step - 1) * batch_size : step * batch_size])
-
-
-def batches(
-    count: int,
-    make_example: Callable[[int, np.random.Generator], Example],
-    *,
-    batch_size: int,
-    seed: int,
-    first_step: int = 0,
-    rows: Sequence[int] | None = None,
-    workers: int | None = None,
-) -> Iterator[Example]:
-    """Endless batches of `make_example(index, rng)`, a tree of arrays, for indices below `count`.
-
-    With `rows`, only those of each batch are made. Arrays are padded to the largest in their batch.
+    A batch holds examples of one kind, since images of different shapes must not be padded to each
+    other. The kinds take turns, evenly and in proportion to their numbers, so all examples are
+    drawn equally often. Each kind is shuffled anew whenever it has been gone through.
     """
-    own = range(batch_size) if rows is None else rows
-    everything = _order(count, seed).random_map(make_example)
 
-    def example(position: int) -> Example:
-        step, row = divmod(position, len(own))
-        return everything[(first_step + step) * batch_size + own[row]]
+    def __init__(self, kinds: Sequence[Hashable], *, batch_size: int, seed: int) -> None:
+        """`kinds` has an entry for each example."""
+        members = collections.defaultdict(list)
+        for index, kind in enumerate(kinds):
+            members[kind].append(index)
+        self.batch_size, self._counts = batch_size, [len(each) for each in members.values()]
+        self._streams = [
+            grain.MapDataset.source(indices).seed(seed + number).shuffle().repeat()
+            for number, indices in enumerate(members.values())
+        ]
+        # A round has as many steps as there are examples. Each is some kind's n-th turn in it.
+        turns = [(kind, n) for kind, count in enumerate(self._counts) for n in range(count)]
+        self._round = sorted(turns, key=lambda turn: (turn[1] + 0.5) / self._counts[turn[0]])
 
-    threads = workers or min(os.cpu_count() or 1, 16)
-    options = grain.ReadOptions(threads, threads + len(own))
-    examples: Any = iter(grain.MapDataset.range(1 << 48).map(example).to_iter_dataset(options))
-    try:
-        while True:
-            yield tree.map_structure(_stack, *(next(examples) for _ in own))
-    finally:
-        examples.close()
+    def kind(self, step: int) -> int:
+        """The number of the kind whose turn it is."""
+        return self._place(step)[0]
+
+    def indices(self, step: int) -> list[int]:
+        kind, start = self._place(step)
+        return list(self._streams[kind][start : start + self.batch_size])
+
+    def batches(
+        self,
+        make_example: Callable[[int, np.random.Generator], Example],
+        *,
+        after: int = 0,
+        rows: Sequence[int] | None = None,
+        workers: int | None = None,
+    ) -> Iterator[Example]:
+        """The endless batches `after` a step, of `make_example(index, rng)`, a tree of arrays.
+
+        With `rows`, only those of each batch are made. Arrays are padded to the largest in a batch.
+        """
+        wanted = range(self.batch_size) if rows is None else rows
+        streams = [stream.random_map(make_example) for stream in self._streams]
+
+        def example(position: int) -> Example:
+            steps, row = divmod(position, len(wanted))
+            kind, start = self._place(after + 1 + steps)
+            return streams[kind][start + wanted[row]]
+
+        threads = workers or min(os.cpu_count() or 1, 16)
+        options = grain.ReadOptions(threads, threads + len(wanted))
+        examples: Any = iter(grain.MapDataset.range(1 << 48).map(example).to_iter_dataset(options))
+        try:
+            while True:
+                yield tree.map_structure(_stack, *(next(examples) for _ in wanted))
+        finally:
+            examples.close()
+
+    def _place(self, step: int) -> tuple[int, int]:
+        """The kind of a step's batch, and where in that kind's stream the batch starts."""
+        rounds, slot = divmod(step - 1, len(self._round))
+        kind, turn = self._round[slot]
+        return kind, (rounds * self._counts[kind] + turn) * self.batch_size
 
 
 def _stack(*arrays: np.ndarray) -> np.ndarray | None:

@@ -28,18 +28,13 @@ def loss(params, x, key):
 
 
 def task(spec=SPEC, spoil=lambda step, batch: batch):
+    order = loader.Order([None] * 9, batch_size=spec.batch_size, seed=0)
+
     def batches(first, rows):
-        source = loader.batches(
-            9,
-            lambda _, rng: rng.normal(size=2),
-            batch_size=spec.batch_size,
-            seed=0,
-            first_step=first,
-            rows=rows,
-        )
+        source = order.batches(lambda _, rng: rng.normal(size=2), after=first, rows=rows)
         return (spoil(step, batch) for step, batch in enumerate(source, start=first + 1))
 
     def names(step):
-        return [f"example {index}" for index in loader.indices(9, step, batch_size=4, seed=0)]
+        return [f"example {index}" for index in order.indices(step)]
 
     return trainer.Task(PARAMS, "slope".__eq__, loss, batches, names, lambda _: Report({}, {}))

@@ -2,6 +2,8 @@
 
 import json
 
+from PIL import Image
+
 from data_pipeline.sources import open_dataset
 
 
@@ -43,3 +45,24 @@ def write(folder, *lines):
 
 def read(folder, *lines, **options):
     return open_dataset(write(folder, *lines), **options).frames
+
+
+def write_cropped(folder, source, boxes, alone=False):
+    """A dataset under the same ids and scenes, with the cameras that `boxes` names cut to those.
+
+    With `alone`, it has no other cameras.
+    """
+    lines = []
+    for frame in open_dataset(source).frames:
+        line = line_of(frame) | {"scene": frame.scene, "timestamp_us": frame.timestamp_us}
+        line["world_from_ego"] = frame.world_from_ego.tolist()
+        line["cameras"] = [each for each in line["cameras"] if each["name"] in boxes or not alone]
+        for camera in line["cameras"]:
+            if box := boxes.get(camera["name"]):
+                path = folder / f"{frame.id}-{camera['name']}.png"
+                Image.open(camera["image"]).crop(box).save(path)
+                camera["image"] = str(path)
+                camera["intrinsics"][0][2] -= box[0]
+                camera["intrinsics"][1][2] -= box[1]
+        lines.append(line)
+    return write(folder, *lines)

@@ -44,7 +44,7 @@ def assert_close(actual, wanted):
 
 def assert_teacher_matches(name, size, image, wanted):
     for key, smoother in (("plain", ""), ("smoothed", DINOV2)):
-        teacher = Teacher(TeacherSpec(name, smoother, image_size=size))
+        teacher = Teacher(TeacherSpec(name, smoother, image_size=size, keep_aspect=False))
         assert_close(teacher([image]), wanted[key])
     assert_close(TextEncoder(teacher.checkpoint)(wanted["texts"].tolist()), wanted["text"])
 
@@ -90,7 +90,9 @@ def test_both_formats_of_torch_save(expected, tmp_path):
 
 def test_maskclip_plus_on_a_random_checkpoint(expected, street_image, tmp_path):
     wanted, size = expected("maskclip_plus"), (60, 228)
-    spec = TeacherSpec("clip", "", image_size=size, maskclip_plus=str(tmp_path / "plus.pth"))
+    spec = TeacherSpec(
+        "clip", "", image_size=size, maskclip_plus=str(tmp_path / "plus.pth"), keep_aspect=False
+    )
     maps = image_teacher(spec)([street_image])
     assert_close(maps, wanted["maps"])
     pixels = np.random.default_rng(0).uniform(0, (199, 44), (500, 2))

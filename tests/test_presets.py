@@ -31,7 +31,26 @@ def test_the_papers_ablations_are_overrides():
     params = Pop3D(recipe.model, 512).abstract_params()
     assert (recipe.model.backbone.padded_size, recipe.targets.language_weight) == ((480, 800), 0.5)
     assert "mix_1" in params["language_head"] and "layer3_6" not in params["backbone"]["network"]
-    assert recipe.steps == 6 * (28_130 // 2 // 8)
+    assert recipe.for_frames(28_130 // 2).steps == 10_548
+
+
+@pytest.mark.parametrize(
+    ("preset", "overrides", "frames", "steps"),
+    [
+        ("base", {}, 28_130, 42_192),
+        ("paper", {}, 28_130, 42_192),
+        ("tpvformer", {}, 28_130, 84_384),
+        ("base", {"batch_size": "64"}, 28_130, 5_268),
+        ("base", {}, 3, 2_000),
+        ("cpu", {}, 52, 700),
+        ("cpu", {}, 104, 1_400),
+        ("cpu", {"epochs": "2"}, 104, 208),
+        ("cpu", {"steps": "7"}, 104, 7),
+        ("demo", {}, 32, 300),
+    ],
+)
+def test_steps_follow_the_frames_unless_they_are_given(preset, overrides, frames, steps):
+    assert pop3d.load_recipe(preset, overrides).for_frames(frames).steps == steps
 
 
 def test_overrides_are_read_as_the_type_of_their_key():
@@ -71,6 +90,7 @@ def test_a_preset_file_beside_a_configs_folder_of_the_users(tmp_path, monkeypatc
         ("cpu", {"steps.x": "3"}, "no key 'steps.x'"),
         ("cpu", {"steps": "many"}, "Cannot read 'many'"),
         ("cpu", {"steps": "0"}, "steps: Input should be greater than 0"),
+        ("cpu", {"epochs": "None"}, "either steps or epochs"),
         ("cpu", {"model.backbone.name": "vgg"}, "model.backbone.name: Input should be"),
         ("cpu", {"model.encoder.heads": "7"}, "divide by 7 heads"),
         ("cpu", {"model.backbone.frozen": "False"}, "cache_backbone needs"),

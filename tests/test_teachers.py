@@ -24,7 +24,7 @@ def copy(teacher_folder, tmp_path):
 
 
 def teacher_at(folder):
-    return Teacher(TeacherSpec(str(folder), smoother="", image_size=(30, 50)))
+    return Teacher(TeacherSpec(str(folder), smoother="", image_size=(30, 50), keep_aspect=False))
 
 
 FEATURES = np.random.default_rng(0).standard_normal((50, tiny.WIDTH), np.float32)

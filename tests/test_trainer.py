@@ -115,6 +115,12 @@ def test_padding_never_shrinks_or_cuts():
     assert [(batch >= 0).sum() for batch in batches] == lengths
 
 
+def test_batches_of_different_kinds_are_not_padded_to_each_other():
+    lengths, mesh = [2, 5, 1, 4, 3, 6], sharding.training_mesh(sharding.MeshSpec(), 1)
+    feed = Feed((np.arange(n)[None] for n in lengths), sharding.by_example(mesh), 1, "ababab")
+    assert [next(feed).shape[1] for _ in lengths] == [2, 5, 2, 5, 3, 6]
+
+
 @pytest.mark.parametrize("devices", [1, 2])
 def test_a_step_follows_the_mean_gradient_on_any_mesh(devices):
     mesh, sgd, key = (

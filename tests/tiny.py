@@ -123,6 +123,9 @@ class ColourTeacher:
     def __init__(self, name="colour", fail_after=None):
         self.identity, self.images, self.fail_after = {"name": name}, 0, fail_after
 
+    def input_size(self, size):
+        return self.image_size
+
     def __call__(self, images):
         if self.images == self.fail_after:
             raise KeyboardInterrupt

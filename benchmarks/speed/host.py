@@ -31,13 +31,13 @@ def _loading_rate(recipe: pop3d.Recipe, frame: Frame, folder: Path, count: int =
     noise = generated.targets(frame, recipe.data.storage.form)
     features = {name: tensor(x.dtype.type, *[None] * x.ndim) for name, x in noise.items()}
     targets = mock.Mock(identity={}, settings={}, features=features, return_value=[noise])
-    targets.files.return_value = ()
+    targets.files.return_value, targets.tag.return_value = (), ""
     stored = keyframes.KeyframeBuilder(targets).prepare(folder, [frame])
 
     def example(index: int, rng: np.random.Generator) -> examples.Example:
         return examples.make_example(recipe, stored[index], rng)
 
-    batches = batch_loader.batches(1, example, batch_size=1, seed=0, workers=1)
+    batches = batch_loader.Order([None], batch_size=1, seed=0).batches(example, workers=1)
     next(batches)
     start = time.perf_counter()
     for _ in range(count):

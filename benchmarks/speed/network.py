@@ -47,7 +47,7 @@ def training(preset: str, setting: measure.Setting) -> None:
     """One frame a step. A CPU gets quarter-size images."""
     height, width = pop3d.load_recipe(preset).model.backbone.image_size
     size = (height // 4, width // 4) if measure.on_cpu() else (height, width)
-    recipe = generated.recipe(setting, preset, {"model.backbone.image_size": size})
+    recipe = generated.recipe(setting, preset, {"model.backbone.image_size": size}).for_frames(1)
     model = generated.model(recipe, _FEATURES[preset])
     with generated.frame(setting) as frame:
         targets = generated.targets(frame, recipe.data.storage.form)

@@ -1,7 +1,7 @@
 """Pairs LiDAR points with pixels, and stores a teacher's feature maps compactly."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -12,25 +12,33 @@ from PIL import Image
 
 from data_pipeline import geometry
 from data_pipeline.frame import Views
+from data_pipeline.images import Size
 
 MAX_BYTES_PER_KEYFRAME = 1_000_000
-_PATCHES = 28, 56  # As many as the default teacher cuts an image into.
 
 
 class Teacher(Protocol):
     """Turns images into dense features. `pop3d_jax.teachers.Teacher` is one."""
 
     batch_size: int  # How many images it runs at once.
-    image_size: tuple[int, int]  # What it resizes them to.
+    image_size: Size  # What it resizes them to, if they have that shape.
     features: int
 
     @property
     def identity(self) -> dict[str, Any]:
         """Everything that determines the features, as JSON values."""
 
-    def __call__(
-        self, images: Sequence[Image.Image]
-    ) -> Float[np.ndarray, "images rows cols d"]: ...
+    def input_size(self, size: Size) -> Size:
+        """What it resizes an image of that size to."""
+
+    def __call__(self, images: Sequence[Image.Image]) -> Float[np.ndarray, "images rows cols d"]:
+        """Each map spans its whole image. Those of smaller inputs are enlarged to the largest."""
+
+
+def largest_input(teacher: Teacher, sizes: Iterable[Size]) -> Size:
+    """The input size that the teacher's maps of these images stand for."""
+    heights, widths = zip(*map(teacher.input_size, sizes), strict=True)
+    return max(heights), max(widths)
 
 
 class Pairs(NamedTuple):
@@ -56,16 +64,19 @@ def pair(points_in_ego: Float[np.ndarray, "points 3"], views: Views) -> Pairs:
     return Pairs(*(np.concatenate(column) for column in zip(*found, strict=True)))
 
 
-def foreground(points_in_ego: Float[np.ndarray, "points 3"], views: Views, pairs: Pairs) -> Pairs:
+def foreground(
+    points_in_ego: Float[np.ndarray, "points 3"], views: Views, pairs: Pairs, patches: Size
+) -> Pairs:
     """The sightings with nothing much nearer in their patch of the image, or in those beside it.
 
     A patch that shows a person is a person all over, so the wall behind would pass for one.
+    `patches` counts the rows and columns of the teacher's maps.
     """
     matrices, offsets = views.image_from_ego[..., :3], views.image_from_ego[..., 3:]
     eyes = -np.linalg.solve(matrices, offsets)[..., 0]
     distance = np.linalg.norm(points_in_ego[pairs.point] - eyes[pairs.camera], axis=1)
-    patch = pairs.camera, *(pairs.uv[:, ::-1] * _PATCHES).astype(int).T
-    nearest = np.full((len(eyes), *_PATCHES), np.inf)
+    patch = pairs.camera, *(pairs.uv[:, ::-1] * patches).astype(int).T
+    nearest = np.full((len(eyes), *patches), np.inf)
     np.minimum.at(nearest, patch, distance)
     nearest = scipy.ndimage.minimum_filter1d(nearest, 3)
     return pairs.take(np.flatnonzero(distance < 1.15 * nearest[patch] + 1))

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from data_pipeline import classes, files, geometry
+from data_pipeline import classes, files, geometry, images
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame, Views
 from data_pipeline.records import Example, tensor
@@ -42,6 +43,9 @@ class Targets(Protocol):
     def files(self, frame: Frame) -> Sequence[Path]:
         """What a frame's targets are read from, besides its sensor files."""
 
+    def tag(self, frame: Frame) -> str:
+        """Tells apart targets that are made of one frame in different ways under one `settings`."""
+
     def __call__(self, frames: Sequence[Frame]) -> Iterator[Example]: ...
 
 
@@ -63,7 +67,18 @@ class FromTeacher:
     def files(self, frame: Frame) -> Sequence[Path]:
         return ()
 
+    def tag(self, frame: Frame) -> str:
+        return images.size_tag(self._input_sizes(frame), self._teacher.image_size)
+
     def __call__(self, frames: Sequence[Frame]) -> Iterator[Example]:
+        # The teacher gives all maps of a call one size, which no other rig's images may decide.
+        for _, alike in itertools.groupby(frames, lambda frame: set(self._input_sizes(frame))):
+            yield from self._of_one_rig(list(alike))
+
+    def _input_sizes(self, frame: Frame) -> list[images.Size]:
+        return [self._teacher.input_size(size) for size in frame.image_sizes]
+
+    def _of_one_rig(self, frames: Sequence[Frame]) -> Iterator[Example]:
         # As many frames at once as the teacher takes images, so that no device idles.
         for start in range(0, len(frames), self._teacher.batch_size):
             group = frames[start : start + self._teacher.batch_size]
@@ -75,7 +90,8 @@ class FromTeacher:
         if self._storage.form == "maps":
             return vars(language.CompressedMaps.of(maps, self._storage.rank))
         pairs = language.pair(frame.points_in_ego(), views := frame.read_views())
-        rows = language.read_pixels(maps, pairs, views.image_sizes, self._teacher.image_size)
+        size = language.largest_input(self._teacher, frame.image_sizes)
+        rows = language.read_pixels(maps, pairs, views.image_sizes, size)
         return {"point": pairs.point.astype(np.int32), "rows": rows.astype(np.float16)}
 
 
@@ -106,6 +122,9 @@ class FromWrittenFeatures:
                 raise InputError(f"{self._folder} must hold one {name}, and has {len(found)}.")
         return [self._paths[name][0] for name in names]
 
+    def tag(self, frame: Frame) -> str:
+        return ""
+
     def __call__(self, frames: Sequence[Frame]) -> Iterator[Example]:
         for frame in frames:
             paths, count = self.files(frame), len(frame.require_lidar().read())
@@ -135,6 +154,9 @@ class FromLabels:
     def files(self, frame: Frame) -> Sequence[Path]:
         return [frame.require_lidar().require_labels()]
 
+    def tag(self, frame: Frame) -> str:
+        return ""
+
     def __call__(self, frames: Sequence[Frame]) -> Iterator[Example]:
         return ({"classes": classes.from_lidarseg(frame).astype(np.uint8)} for frame in frames)
 
@@ -159,6 +181,7 @@ def language_rows(
     points = geometry.transform(keyframe["ego_from_lidar"], keyframe["points"])
     views = Views(*(keyframe[name] for name in Views._fields))
     pairs = language.pair(points, views)
-    pairs = language.foreground(points, views, pairs) if foreground else pairs
+    if foreground:
+        pairs = language.foreground(points, views, pairs, stored["codes"].shape[1:3])
     pairs = pairs.take(choose(pairs.point))
     return pairs.point, language.CompressedMaps(**stored).read(pairs)

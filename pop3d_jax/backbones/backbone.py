@@ -29,7 +29,8 @@ class BackboneSpec:
     """Attributes:
     name: The architecture.
     weights: A Hugging Face name, a folder or a file.
-    image_size: The height and width that every image is resized to.
+    image_size: The height and width that images are resized to. A `Canvas` may give them as
+        many pixels in another shape.
     resampling: How. At whole factors, "area" averages blocks of pixels exactly.
     frozen: Whether training leaves the whole backbone alone. A ResNet's stem, first stage and
         batch normalisation are never trained.
@@ -71,9 +72,13 @@ class BackboneSpec:
         return (8, 32) if self.is_resnet else (2, 1) if self.is_wide_resnet else (dinov2.PATCH,) * 2
 
     @property
+    def largest_stride(self) -> int:
+        return self._strides[1]
+
+    @property
     def padded_size(self) -> tuple[int, int]:
         """The image size after padding, below and to the right, to whole strides."""
-        height, width = (pixels + -pixels % self._strides[1] for pixels in self.image_size)
+        height, width = (pixels + -pixels % self.largest_stride for pixels in self.image_size)
         return height, width
 
     @property
@@ -90,10 +95,10 @@ class BackboneSpec:
     def normalise(
         self, images: Real[Array, "batch h w 3"], *, caffe: bool
     ) -> Float[Array, "batch _ _ 3"]:
-        """Also pads."""
+        """Scales images of any size as the network expects, and pads them to whole strides."""
         x = images.astype(jnp.float32) - IMAGENET_MEAN
         x = x[..., ::-1] if caffe else x / IMAGENET_STD
-        below, right = np.subtract(self.padded_size, self.image_size)
+        below, right = (-pixels % self.largest_stride for pixels in images.shape[1:3])
         return jnp.pad(x, ((0, 0), (0, below), (0, right), (0, 0)))
 
     def resize(self, images: Iterable[Image.Image]) -> Real[np.ndarray, "images h w 3"]:

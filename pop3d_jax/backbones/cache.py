@@ -1,7 +1,7 @@
 """Runs a frozen backbone once on each frame, and stores its maps as float16."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
 import jax
@@ -12,8 +12,10 @@ from jaxtyping import Array, Float, Real
 from PIL import Image
 
 from data_pipeline import records
+from data_pipeline.images import size_tag
 from pop3d_jax import sharding
 from pop3d_jax.backbones.backbone import Backbone, BackboneSpec
+from pop3d_jax.backbones.canvas import Canvas, Coverage, spread
 from pop3d_jax.backbones.pretrained import Params, checksum
 
 with epy.lazy_imports():
@@ -32,33 +34,42 @@ Item = TypeVar("Item", bound=Imaged)
 
 
 class BackboneCache(records.Builder[Item]):
+    """Without `canvas`, every image is resized to `spec.image_size`."""
+
     name = "backbone_maps"
 
-    def __init__(self, spec: BackboneSpec, params: Params) -> None:
-        self._spec = spec
+    def __init__(
+        self, spec: BackboneSpec, params: Params, canvas: Callable[[Item], Canvas] | None = None
+    ) -> None:
+        self._spec, self._canvas = spec, canvas or (lambda _: Canvas(spec))
         self._run = sharding.one_example_per_device(self._maps, params)
 
         self.settings = dataclasses.asdict(spec) | {"weights": f"{checksum(params):08x}"}
         image = jax.ShapeDtypeStruct((1, *spec.image_size, 3), jnp.uint8)
         self.features = tfds.features.FeaturesDict(
             {
-                name: records.tensor(np.float16, None, *level.shape[1:])
-                for name, level in jax.eval_shape(self._maps, params, image).items()
+                name: records.tensor(np.float16, None, None, None, level.shape[-1])
+                for name, level in jax.eval_shape(self._maps, params, (image, None)).items()
             }
         )
 
     def key(self, item: Item) -> str:
-        return item.fingerprint()
+        return item.fingerprint() + size_tag(self._canvas(item).image_sizes, self._spec.image_size)
 
     def examples(self, items: Sequence[Item]) -> Iterator[records.Example]:
-        for frame in items:
-            yield self._run(self._spec.resize(frame.read_images()))
+        for item in items:
+            canvas = self._canvas(item)
+            yield self._run((canvas.paint(item.read_images()), canvas.coverage))
 
     def _maps(
-        self, params: Params, images: Real[Array, "1 h w 3"]
+        self, params: Params, painted: tuple[Real[Array, "1 h w 3"], Coverage]
     ) -> dict[str, Float[Array, "1 _ _ _"]]:
+        images, coverage = painted
         maps: Any = Backbone(self._spec).apply({"params": params}, images)
-        return {f"level_{index}": level.astype(jnp.float16) for index, level in enumerate(maps)}
+        return {
+            f"level_{index}": spread(level, coverage).astype(jnp.float16)
+            for index, level in enumerate(maps)
+        }
 
 
 def cached_maps(example: records.Example) -> tuple[Float[np.ndarray, "cameras _ _ _"], ...]:

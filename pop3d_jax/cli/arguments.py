@@ -34,6 +34,17 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     return options
 
 
+class _Once(argparse.Action):
+    """Refuses a second dataset, where argparse would silently take the last."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, options: Any, value: Any, flag: str | None = None
+    ) -> None:
+        if getattr(options, self.dest) is not None:
+            parser.error(f"{flag} may be repeated only for prepare and train")
+        setattr(options, self.dest, value)
+
+
 def _checked(convert: Callable[[str], Any]) -> Callable[[str], Any]:
     def run(text: str) -> Any:
         try:
@@ -82,9 +93,6 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str, epilog: str = "") -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, epilog=epilog)
 
-    def add_data(to: argparse.ArgumentParser, required: bool = True) -> None:
-        to.add_argument("--data", type=_path, required=required, help=_DATA_HELP)
-
     def add_hosts(to: argparse.ArgumentParser, *, jobs: bool) -> None:
         group = to.add_argument_group("several hosts")
         ways = group.add_mutually_exclusive_group()
@@ -96,7 +104,7 @@ def _parser() -> argparse.ArgumentParser:
 
     def add_model_and_frames(to: argparse.ArgumentParser, default: str) -> None:
         to.add_argument("model", help="an exported folder, a run folder or teacher:PRESET")
-        add_data(to)
+        to.add_argument("--data", type=_path, action=_Once, required=True, help=_DATA_HELP)
         to.add_argument("--split", help=f"a split's name, or a list's path (default: {default})")
 
     def add_texts(to: argparse.ArgumentParser, flag: str, summary: str, **more: Any) -> None:
@@ -122,7 +130,13 @@ def _parser() -> argparse.ArgumentParser:
     ):
         run = command(name, summary, _OVERRIDE_HELP)
         run.add_argument("--config", required=True, help="a preset, such as cpu, or a .py file")
-        add_data(run, required=name == "prepare")
+        run.add_argument(
+            "--data",
+            type=_path,
+            action="append",
+            required=name == "prepare",
+            help=f"{_DATA_HELP}. For POP-3D, repeat it to train on several datasets",
+        )
         run.add_argument(
             "--workdir", type=_out_folder, required=name == "prepare", help="the run folder"
         )
@@ -191,6 +205,13 @@ def _parser() -> argparse.ArgumentParser:
         const=6,
         metavar="CAMERAS",
         help="also write a function for serving, for this many cameras if any (default: 6)",
+    )
+    export.add_argument(
+        "--camera-size",
+        type=_number(1, 10**5),
+        nargs=2,
+        metavar=("HEIGHT", "WIDTH"),
+        help="POP-3D: give that function an input of these cameras' shape (default: the preset's)",
     )
     export.add_argument("--out", type=_path, required=True, help="the folder to create")
 

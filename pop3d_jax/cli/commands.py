@@ -21,6 +21,7 @@ _METHODS = {
 _ONLY_FOR = {
     **dict.fromkeys(("protocol", "prompts", "retrieval", "part"), ("pop3d",)),
     **dict.fromkeys(("query", "classes", "ply", "html"), ("pop3d",)),
+    "camera_size": ("pop3d",),
     "merge": ("gitnet",),
     "labels": ("pop3d", "gitnet"),
 }
@@ -54,7 +55,11 @@ def train(options: Namespace) -> None:
 def export(options: Namespace) -> None:
     name = description.method_of(options.run)
     model = _api(name, options.run).Model.load(options.run)
-    if name in _SERVED_FOR_A_RIG:
+    _check_options(name, options)
+    if options.camera_size:
+        size = tuple(options.camera_size)
+        model.export(options.out, stablehlo_cameras=options.stablehlo, camera_size=size)
+    elif name in _SERVED_FOR_A_RIG:
         model.export(options.out, stablehlo_cameras=options.stablehlo)
     else:
         model.export(options.out, stablehlo=options.stablehlo is not None)
@@ -76,11 +81,15 @@ def _by_the_models_method(options: Namespace) -> None:
     _api(name, options.model)
     if options.overrides and name != "pop3d":
         raise InputError(f"The config of a trained {name} model is fixed.")
-    for flag, owners in _ONLY_FOR.items():
-        if name not in owners and vars(options).get(flag):
-            owner = " and ".join(owners)
-            raise InputError(f"--{flag} is for {owner} models, and this is a {name} model.")
+    _check_options(name, options)
     getattr(_METHODS[name][1], options.command)(options)
+
+
+def _check_options(name: str, options: Namespace) -> None:
+    for key, owners in _ONLY_FOR.items():
+        if name not in owners and vars(options).get(key):
+            flag, owner = key.replace("_", "-"), " and ".join(owners)
+            raise InputError(f"--{flag} is for {owner} models, and this is a {name} model.")
 
 
 def _api(name: str, source: object) -> ModuleType:

@@ -17,6 +17,8 @@ from pop3d_jax.training import cost
 
 log = logging.getLogger(__name__)
 
+_NUSCENES_FRAMES, _NUSCENES_IMAGE = 28_130, (900, 1600)  # Of its training split.
+
 
 def dry_run(recipe: Recipe) -> cost.Cost:
     """Compiles the step for `recipe.mesh`, on a rig like that of nuScenes."""
@@ -24,7 +26,11 @@ def dry_run(recipe: Recipe) -> cost.Cost:
     name = recipe.teacher.name
     features = 512 if "clip" in name.lower() else 768  # To know, we would have to download it.
     features = image_teacher(recipe.teacher).features if Path(name).is_dir() else features
-    log.info("Assuming six cameras, and teacher features of %d numbers.", features)
+    log.info("Assuming six cameras of 16:9, and teacher features of %d numbers.", features)
+    recipe = recipe.for_frames(_NUSCENES_FRAMES)
+    log.info(
+        "On the %d frames of nuScenes, the run takes %d steps.", _NUSCENES_FRAMES, recipe.steps
+    )
     network = Pop3D(recipe.model, features)
     params = network.abstract_params()
     loss = functools.partial(objective.loss, recipe, network)
@@ -36,9 +42,11 @@ def nominal_example(recipe: Recipe, features: int) -> Example:
     spec, voxels, rows = recipe.model, recipe.occupancy_rows, recipe.targets.language_rows
     cameras = sensors.image_from_ego()
     ego_from_grid = sensors.EGO_FROM_LIDAR if spec.grid.frame == "lidar" else np.eye(4)
-    images = cache.blank(spec.backbone, len(cameras), cached=recipe.data.cache_backbone)
+    canvas = spec.canvas([_NUSCENES_IMAGE])
+    rig = spec.rig(cameras @ ego_from_grid, canvas)
+    images = cache.blank(canvas.backbone, len(cameras), cached=recipe.data.cache_backbone)
     return Example(
-        inputs=Inputs(images, spec.rig(cameras @ ego_from_grid), spec.no_matches(len(cameras))),
+        inputs=Inputs(images, rig, spec.no_matches(len(cameras), canvas)),
         voxels=np.zeros(voxels, np.int32),
         labels=np.zeros(voxels, np.uint8),
         returns=np.zeros((recipe.depth_rows, 3), np.float32),

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from pop3d_jax.pop3d import migration
 from pop3d_jax.pop3d.recipe import Recipe
 from pop3d_jax.training.description import Described
 
@@ -17,8 +18,11 @@ class Description(Described):
     """
 
     method = "pop3d"
-    # Checkpoints are compared by content, not by name.
+    migrate = staticmethod(migration.description)
     free = (
+        "epochs",
+        "min_steps",
+        # Checkpoints are compared by content, not by name.
         "data.written_features",
         "queries.",
         "teacher.name",

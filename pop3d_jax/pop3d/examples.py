@@ -94,11 +94,10 @@ def _clamped(
 def _inputs(
     spec: ModelSpec, keyframe: records.Example, ego_from_grid: Transform, rng: np.random.Generator
 ) -> Inputs:
-    rig = spec.rig(keyframe["image_from_ego"] @ ego_from_grid)
-    matches = spec.no_matches(len(rig.image_from_grid))
+    canvas = spec.canvas(keyframe["image_sizes"].tolist())
+    rig = spec.rig(keyframe["image_from_ego"] @ ego_from_grid, canvas)
+    matches = spec.no_matches(len(rig.image_from_grid), canvas)
     if "matches" in keyframe and rng.random() >= _FORGETTING:
         matches = keyframe["matches"]
-    cameras = cache.cached_maps(keyframe) or spec.backbone.resize(
-        map(decode_image, keyframe["images"])
-    )
+    cameras = cache.cached_maps(keyframe) or canvas.paint(map(decode_image, keyframe["images"]))
     return Inputs(cameras, rig, matches)

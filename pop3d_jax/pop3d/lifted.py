@@ -42,6 +42,7 @@ class LiftedTeacher:
             teacher.image_size,
             recipe.data.storage.form,
             vars(recipe.model.grid),
+            *(["keep_aspect"] if recipe.teacher.keep_aspect else []),
         )
         return f"{zlib.crc32(json.dumps(facts, sort_keys=True).encode()):08x}"
 
@@ -51,6 +52,12 @@ class LiftedTeacher:
 
     def check(self, frame: Frame) -> None:
         frame.require_lidar().require_points()
+
+    def patches(self, frame: Frame) -> tuple[int, int]:
+        """The rows and columns of the teacher's maps of a frame."""
+        size = language.largest_input(self._teacher, frame.image_sizes)
+        rows, cols = (max(round(side / self._teacher.patch), 1) for side in size)
+        return rows, cols
 
     def predict(self, frame: Frame) -> Prediction:
         grid = self._recipe.model.grid
@@ -62,7 +69,7 @@ class LiftedTeacher:
             if self._recipe.data.storage.form == "maps":
                 rows = language.read_maps(maps(), pairs)
             else:
-                size = self._teacher.image_size
+                size = language.largest_input(self._teacher, frame.image_sizes)
                 rows = language.read_pixels(maps(), pairs, views.image_sizes, size)
             mean = np.zeros((len(points), self._teacher.features), np.float32)
             np.add.at(mean, pairs.point, rows / np.bincount(pairs.point)[pairs.point, None])

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from data_pipeline import files, geometry, padding
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
+from data_pipeline.images import Size
 from pop3d_jax import sharding
 from pop3d_jax.backbones.pretrained import Checkpoint, Params, checksum
 from pop3d_jax.pop3d import serving, stereo
@@ -45,14 +46,23 @@ class Model:
         like = Pop3D(description.recipe.model, description.features).abstract_params()
         return cls(description, read_params(folder, like))
 
-    def export(self, folder: str | Path, *, stablehlo_cameras: int | None = None) -> None:
+    def export(
+        self,
+        folder: str | Path,
+        *,
+        stablehlo_cameras: int | None = None,
+        camera_size: Size | None = None,
+    ) -> None:
         """Writes a folder that needs neither the run nor the data. It never overwrites.
 
-        With `stablehlo_cameras`, the folder also gets the network as a StableHLO function.
+        With `stablehlo_cameras`, the folder also gets the network as a StableHLO function. Its
+        input suits cameras whose height and width are `camera_size`, or else the preset's shape.
         """
         served = None
         if stablehlo_cameras is not None:
-            served = serving.served(self.network, self.params, stablehlo_cameras)
+            served = serving.served(self.network, self.params, stablehlo_cameras, camera_size)
+        elif camera_size:
+            raise InputError("A camera size is only for StableHLO. The model itself takes any.")
         self.description.export(files.path(folder), self.params, served)
 
     @property
@@ -77,11 +87,12 @@ class Model:
 
     def inputs(self, frame: Frame) -> Inputs:
         spec = self.network.spec
-        rig = spec.rig(frame.image_from_ego @ frame.ego_from_grid(spec.grid))
-        images = spec.backbone.resize(frame.read_images())
+        canvas = spec.canvas(frame.image_sizes)
+        rig = spec.rig(frame.image_from_ego @ frame.ego_from_grid(spec.grid), canvas)
+        images = canvas.paint(frame.read_images())
         if not spec.matcher:
             return Inputs(images, rig)
-        matches = stereo.match_frame(spec.backbone, self.params["matcher"], frame, images)
+        matches = stereo.match_frame(spec.canvas, self.params["matcher"], frame, images)
         return Inputs(images, rig, matches)
 
     def predict(self, frame: Frame) -> Prediction:

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import flax.linen as nn
@@ -15,8 +15,10 @@ from pydantic import PositiveInt
 from data_pipeline import classes
 from data_pipeline.errors import InputError
 from data_pipeline.geometry import VoxelGrid
+from data_pipeline.images import Size
 from pop3d_jax import sharding
 from pop3d_jax.backbones.backbone import Backbone, BackboneSpec, load_weights
+from pop3d_jax.backbones.canvas import Canvas, Coverage, spread
 from pop3d_jax.backbones.fpn import FeaturePyramid
 from pop3d_jax.backbones.pretrained import Params
 from pop3d_jax.ops import projection, sampling
@@ -57,6 +59,8 @@ class ModelSpec:
     precision: The type of activations. Geometry and losses are always float32.
     rematerialise: Whether training computes each block again in the backward pass, which takes
         about a third more time and far less memory.
+    keep_aspect: Whether a camera of another shape than `backbone.image_size` gets about as many
+        pixels in its own shape. Otherwise its images are stretched.
     """
 
     grid: VoxelGrid
@@ -70,6 +74,7 @@ class ModelSpec:
     fade_at_boundary: bool
     precision: Precision
     rematerialise: bool
+    keep_aspect: bool = False
 
     def __post_init__(self) -> None:
         if np.any(np.mod(self.grid.shape, self.voxels_per_cell)):
@@ -87,9 +92,15 @@ class ModelSpec:
     def matcher(self) -> str:
         return self.depth.matcher if self.depth else ""
 
-    def no_matches(self, cameras: int) -> stereo.Matches | None:
+    def canvas(self, image_sizes: Iterable[Size]) -> Canvas:
+        """How the backbone and the matcher are given the images of cameras of these sizes."""
+        if self.keep_aspect:
+            return Canvas.fitting(self.backbone, image_sizes)
+        return Canvas(self.backbone)
+
+    def no_matches(self, cameras: int, canvas: Canvas) -> stereo.Matches | None:
         """Those of a frame that has no earlier one."""
-        shape = cameras, *self.backbone.finest_size, len(BINS)
+        shape = cameras, *canvas.backbone.finest_size, len(BINS)
         return np.zeros(shape, np.int8) if self.matcher else None
 
     def check_cameras(self, count: int, owner: str) -> None:
@@ -99,11 +110,12 @@ class ModelSpec:
                 f"{owner} has {count}. The presets base and cpu take any rig."
             )
 
-    def rig(self, image_from_grid: Float[np.ndarray, "cameras 3 4"]) -> Rig:
+    def rig(self, image_from_grid: Float[np.ndarray, "cameras 3 4"], canvas: Canvas) -> Rig:
         """From projections of the grid's metres onto whole images that span 0 to 1."""
         self.check_cameras(len(image_from_grid), "the frame")
-        padded = self.backbone.onto_padded(image_from_grid)
-        return Rig(padded.astype(np.float32), tuple(p.seen_queries(padded) for p in self.planes))
+        padded = canvas.backbone.onto_padded(image_from_grid)
+        seen = tuple(plane.seen_queries(padded) for plane in self.planes)
+        return Rig(padded.astype(np.float32), seen, canvas.coverage)
 
 
 def pretrained(spec: ModelSpec) -> Params:
@@ -113,7 +125,7 @@ def pretrained(spec: ModelSpec) -> Params:
 
 
 class Inputs(NamedTuple):
-    cameras: Images | Maps  # Images, or what a frozen backbone has made of them.
+    cameras: Images | Maps  # Images on their canvas, or a frozen backbone's maps, spread.
     rig: Rig
     matches: stereo.Matches | None = None  # For a model that uses earlier frames.
 
@@ -193,10 +205,11 @@ class Pop3D(nn.Module):
 
     def encode(self, inputs: Inputs, *, train: bool = False) -> Scene:
         def per_camera(
-            own: Images | Maps, image_from_grid: Array, matches: Array | None
+            own: Images | Maps, coverage: Coverage, image_from_grid: Array, matches: Array | None
         ) -> tuple[list[Array], Depths | None]:
-            given = own if isinstance(own, Sequence) else self.backbone_maps(jnp.asarray(own))
-            maps = [jnp.asarray(level, compute_type(self.spec.precision)) for level in given]
+            if not isinstance(own, Sequence):
+                own = [spread(level, coverage) for level in self.backbone_maps(jnp.asarray(own))]
+            maps = [jnp.asarray(level, compute_type(self.spec.precision)) for level in own]
             if not self.spec.depth:
                 return self.pyramid(maps), None
             cosines = None if matches is None else matches / 127
@@ -204,7 +217,9 @@ class Pop3D(nn.Module):
             return self.pyramid(maps), Depths.of(logits, image_from_grid)
 
         cameras, rig, matches = inputs
-        levels, depths = sharding.split(per_camera, cameras, rig.image_from_grid, matches)
+        levels, depths = sharding.split(
+            per_camera, cameras, rig.coverage, rig.image_from_grid, matches
+        )
         hints = None
         if depths:
             pillars = jnp.float32(self.spec.planes[0].pillars(_HINTED_HEIGHTS))
@@ -290,9 +305,8 @@ class Pop3D(nn.Module):
         seen = tuple(np.zeros((cameras, 1), np.int32) for _ in self.spec.planes)
         rig = Rig(np.zeros((cameras, 3, 4), np.float32), seen)
         images = jnp.zeros((cameras, *self.spec.backbone.image_size, 3))
-        variables: Any = self.init(
-            key, Inputs(images, rig, self.spec.no_matches(cameras)), jnp.zeros((1, 3))
-        )
+        matches = self.spec.no_matches(cameras, Canvas(self.spec.backbone))
+        variables: Any = self.init(key, Inputs(images, rig, matches), jnp.zeros((1, 3)))
         if not self.spec.matcher:
             return variables["params"]
         matcher: Any = stereo.Matcher().init(key, images)

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from data_pipeline import geometry, padding
 from data_pipeline.geometry import VoxelGrid
+from pop3d_jax.backbones.canvas import Coverage
 
 # Capacities are multiples of a tenth of a plane, so similar rigs share one compiled program.
 _BUCKETS = 10
@@ -78,3 +79,4 @@ class Rig(NamedTuple):
 
     image_from_grid: Float[Array | np.ndarray, "cameras 3 4"]  # Onto the padded image, 0 to 1.
     seen: tuple[Int[Array | np.ndarray, "cameras capacity"], ...]  # One for each plane.
+    coverage: Coverage = None

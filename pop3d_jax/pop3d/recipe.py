@@ -75,14 +75,27 @@ class AugmentationSpec:
 
 @dataclasses.dataclass(frozen=True)
 class Recipe(TrainingSpec):
+    """A POP-3D preset, once it is checked.
+
+    Attributes:
+        steps: None lets `epochs` decide, once the training frames are counted.
+        epochs: How many times the run goes through its frames, unless `steps` is given.
+        min_steps: The fewest steps that `epochs` may come to.
+    """
+
+    steps: PositiveInt | None  # type: ignore[assignment]  # The trainer is given `for_frames`.
     data: DataSpec
     teacher: TeacherSpec
     targets: TargetSpec
     augmentation: AugmentationSpec
     model: ModelSpec
     queries: QuerySpec
+    epochs: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    min_steps: PositiveInt = 1
 
     def __post_init__(self) -> None:
+        if not (self.steps or self.epochs):
+            raise InputError("Give either steps or epochs.")
         if self.model.language_head is None and (
             self.model.depth or self.targets.occupancy == "rays"
         ):
@@ -96,6 +109,13 @@ class Recipe(TrainingSpec):
                 "data.cache_backbone needs model.backbone.frozen, without "
                 "augmentation.distort_images."
             )
+
+    def for_frames(self, count: int) -> "Recipe":
+        """This recipe with its `steps` decided, for a run on that many training frames."""
+        if self.steps or not self.epochs:
+            return self
+        batches = max(count // self.batch_size, 1)  # An epoch is whole batches, as published.
+        return dataclasses.replace(self, steps=max(round(self.epochs * batches), self.min_steps))
 
     @property
     def occupancy_rows(self) -> int:

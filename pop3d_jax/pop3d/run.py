@@ -2,13 +2,13 @@
 
 import functools
 import logging
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 
 import jax
 import numpy as np
 
-from data_pipeline import damage, history
+from data_pipeline import damage, history, mixture
 from data_pipeline.dataset import Split
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
@@ -24,6 +24,7 @@ from data_pipeline.targets.stored import (
 )
 from pop3d_jax import hosts
 from pop3d_jax.backbones import cache, fpn
+from pop3d_jax.backbones.canvas import Canvas
 from pop3d_jax.backbones.pretrained import Params
 from pop3d_jax.pop3d import evaluation, examples, fine_tuning, objective, stereo
 from pop3d_jax.pop3d.description import Description
@@ -45,30 +46,23 @@ _FRAMES_FOR_STATISTICS = 64
 class Run(shared.Run[Frame, Model]):
     model_type = Model
     uses_kernel = True
-    training: Split
+    mixes_datasets = True
 
     def __init__(
         self,
         recipe: Recipe,
-        data: str | Path,
+        data: shared.Data,
         workdir: str | Path,
         init_from: str | Path | None = None,
     ) -> None:
+        paths = shared.listed(data)
+        training, validation = zip(*(_splits(recipe, path) for path in paths), strict=True)
+        used = [(*first, *second) for first, second in zip(training, validation, strict=True)]
+        mixture.check_disjoint(list(zip(paths, used, strict=True)), hosts.share)
+        self.training = [frame for split in training for frame in split]
+        self.validation: dict[str, Split] = dict(zip(mixture.names(paths), validation, strict=True))
+        self.recipe = recipe = recipe.for_frames(len(self.training))
         super().__init__(recipe, workdir, recipe.data.prepared)
-        self.recipe = recipe
-        training, validation = open_dataset(data).training_splits(
-            recipe.data.train_split, recipe.data.val_split
-        )
-        self.training, self.validation = (
-            damage.screen(split, lidar=True, share=hosts.share)
-            for split in (training.share_of_scenes(recipe.data.share_of_scenes), validation)
-        )
-        self.training = history.link(self.training)  # No other split's images may reach it.
-        for frame in (*self.training, *self.validation):
-            recipe.model.check_cameras(len(frame.cameras), f"frame {frame.id}")
-        log.info(
-            "Training: %s. Validation: %s.", self.training.summary(), self.validation.summary()
-        )
         self.targets = _targets(recipe)
         self.network = Pop3D(recipe.model, self.targets.width)
         self.start = fine_tuning.load(init_from, recipe, self.targets) if init_from else None
@@ -92,10 +86,14 @@ class Run(shared.Run[Frame, Model]):
         spec, params = self.recipe.model, self.pretrained
         builders: list[Builder[Frame]] = [KeyframeBuilder(self.targets)]
         if self.recipe.data.cache_backbone:
-            builders.append(cache.BackboneCache(spec.backbone, params["backbone"]))
+            builders.append(cache.BackboneCache(spec.backbone, params["backbone"], self._canvas))
         if spec.matcher:
-            builders.append(stereo.MatchCache(spec.backbone, params["matcher"]))
+            builders.append(stereo.MatchCache(spec.backbone, params["matcher"], spec.canvas))
         return builders
+
+    def kind(self, item: Frame) -> Hashable:
+        canvas = self._canvas(item)
+        return canvas.backbone.image_size, canvas.coverage is None
 
     def stages(self) -> Iterator[shared.Stage]:
         stored, start = self.prepared(), self.start
@@ -108,8 +106,12 @@ class Run(shared.Run[Frame, Model]):
         )
         yield task, self.recipe
 
-    def scores(self, params: Params) -> Scores:
-        return evaluation.evaluate(self.model(params), self.validation)
+    def scores(self, params: Params) -> dict[str, Scores]:
+        model = self.model(params)
+        return {name: evaluation.evaluate(model, split) for name, split in self.validation.items()}
+
+    def _canvas(self, frame: Frame) -> Canvas:
+        return self.recipe.model.canvas(frame.image_sizes)
 
     def _fresh_params(self, stored: Records) -> Params:
         recipe = self.recipe
@@ -122,10 +124,28 @@ class Run(shared.Run[Frame, Model]):
         return params
 
     def _validate(self, params: Params) -> Report:
-        model = self.model(params)
-        frames = self.validation.spread(self.recipe.data.validation_frames)
-        picture = model.predict(frames[0]).draw()
-        return Report(evaluation.evaluate(model, frames).metrics, {"occupancy": picture})
+        model, report = self.model(params), Report({}, {})
+        for name, split in self.validation.items():
+            prefix = f"{name}/" if len(self.validation) > 1 else ""
+            frames = split.spread(self.recipe.data.validation_frames)
+            report.pictures[f"{prefix}occupancy"] = model.predict(frames[0]).draw()
+            metrics = evaluation.evaluate(model, frames).metrics
+            report.scores.update({prefix + key: value for key, value in metrics.items()})
+        return report
+
+
+def _splits(recipe: Recipe, path: str | Path) -> tuple[Split, Split]:
+    """The usable training and validation frames of one dataset."""
+    spec = recipe.data
+    training, validation = open_dataset(path).training_splits(spec.train_split, spec.val_split)
+    training, validation = (
+        damage.screen(split, lidar=True, share=hosts.share)
+        for split in (training.share_of_scenes(spec.share_of_scenes), validation)
+    )
+    for frame in (*training, *validation):
+        recipe.model.check_cameras(len(frame.cameras), f"frame {frame.id}")
+    log.info("Training: %s. Validation: %s.", training.summary(), validation.summary())
+    return history.link(training), validation  # No other split's images may reach training.
 
 
 def _targets(recipe: Recipe) -> Targets:

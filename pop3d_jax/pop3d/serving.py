@@ -7,6 +7,7 @@ from jaxtyping import Array, Float
 from data_pipeline import geometry, history
 from data_pipeline.errors import InputError
 from data_pipeline.geometry import MIN_DEPTH
+from data_pipeline.images import Size
 from pop3d_jax.backbones.pretrained import Params
 from pop3d_jax.ops import projection
 from pop3d_jax.pop3d import stereo
@@ -15,31 +16,37 @@ from pop3d_jax.pop3d.planes import Plane, Rig
 from pop3d_jax.training.description import Served
 
 
-def served(network: Pop3D, params: Params, cameras: int) -> Served:
-    """Holds the weights, and works for any calibration. docs/formats.md has its signature."""
+def served(network: Pop3D, params: Params, cameras: int, camera_size: Size | None) -> Served:
+    """Holds the weights, and works for any calibration. docs/formats.md has its signature.
+
+    It takes images at the size that the model gives those of `camera_size`, if that is given.
+    """
     spec = network.spec
     if cameras < 1 or spec.encoder.camera_embeddings not in (0, cameras):
         raise InputError(f"This model cannot take {cameras} cameras.")
+    if camera_size and min(camera_size) < 1:
+        raise InputError(f"A camera's height and width must be positive, not {camera_size}.")
+    canvas = spec.canvas([camera_size or spec.backbone.image_size])
 
     def predict(
         images: Float[Array, "frames cameras h w 3"],
         image_from_grid: Float[Array, "frames cameras 3 4"],
     ) -> tuple[Float[Array, "x y z"], Float[Array, "x y z d"]]:
-        padded = spec.backbone.onto_padded(image_from_grid[0])
+        padded = canvas.backbone.onto_padded(image_from_grid[0])
         inputs = Inputs(
             images[0], Rig(padded, tuple(_seen(plane, padded) for plane in spec.planes))
         )
         if spec.matcher:
-            present, *earlier = zip(images, image_from_grid, strict=True)
-            matches = stereo.match(spec.backbone, params["matcher"], *present, earlier)
-            inputs = inputs._replace(matches=matches)
+            frames = zip(images, image_from_grid, strict=True)
+            present, *earlier = (stereo.Exposures(canvas, *frame) for frame in frames)
+            inputs = inputs._replace(matches=stereo.match(params["matcher"], present, earlier))
         with network.running(params) as model:
             scene, centres = model.encode(inputs), geometry.voxel_centres(spec.grid.shape)
             language = model.language(model.point_features(scene, jnp.float32(centres)))
             return model.occupied(model.voxel_features(scene)), language
 
     views = 1 + len(history.AGES_US) if spec.matcher else 1, cameras
-    shapes = (*views, *spec.backbone.image_size, 3), (*views, 3, 4)
+    shapes = (*views, *canvas.backbone.image_size, 3), (*views, 3, 4)
     return Served(predict, shapes)
 
 

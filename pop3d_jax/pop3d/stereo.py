@@ -5,8 +5,8 @@ Nothing here is trained, so training takes each frame's result from the prepared
 
 import functools
 import logging
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import flax.linen as nn
 import jax
@@ -18,9 +18,11 @@ from jaxtyping import Array, Float, Int8, Real
 from data_pipeline import history, records
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
+from data_pipeline.images import Size, size_tag
 from pop3d_jax import sharding
 from pop3d_jax.backbones import backbone, resnet
 from pop3d_jax.backbones.backbone import BackboneSpec
+from pop3d_jax.backbones.canvas import Canvas, Coverage, spread
 from pop3d_jax.backbones.pretrained import Params, checksum
 from pop3d_jax.ops import projection
 from pop3d_jax.ops.projection import Projections
@@ -34,16 +36,28 @@ log = logging.getLogger(__name__)
 # How much better than usual a cell's ray matches at each depth, in 127ths of a cosine.
 Matches: TypeAlias = Int8[Array | np.ndarray, "cameras rows cols bins"]
 Descriptors: TypeAlias = Float[Array, "cameras h w 64"]
+CanvasFor: TypeAlias = Callable[[Iterable[Size]], Canvas]  # From the sizes of a frame's images.
 
 _RAYS = 3  # Along each side of a cell.
+
+
+class Exposures(NamedTuple):
+    """One frame's images, with projections onto images that span 0 to 1."""
+
+    canvas: Canvas
+    images: Real[Array | np.ndarray, "cameras h w 3"]
+    image_from_points: Projections
 
 
 class Matcher(nn.Module):
     """Describes the texture around every fourth pixel. DINOv2's patches match far less sharply."""
 
     @nn.compact
-    def __call__(self, images: Float[Array, "cameras h w 3"]) -> Descriptors:
+    def __call__(
+        self, images: Float[Array, "cameras h w 3"], coverage: Coverage = None
+    ) -> Descriptors:
         (x,) = resnet.ResNet(18, stages=1, name="network")(images)
+        x = spread(x, coverage)
         x -= x.mean(axis=(1, 2), keepdims=True)
         return x * jax.lax.rsqrt(jnp.sum(x**2, axis=-1, keepdims=True) + 1)
 
@@ -54,9 +68,11 @@ def load_weights(weights: str) -> Params:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def describe(spec: BackboneSpec, params: Params, images: Real[Array, "n h w 3"]) -> Descriptors:
-    run: Any = functools.partial(Matcher().apply, {"params": params})
-    return jax.lax.map(run, spec.normalise(images, caffe=False)[:, None])[:, 0]
+def describe(canvas: Canvas, params: Params, images: Real[Array, "n h w 3"]) -> Descriptors:
+    def one(camera: tuple[Array, Coverage]) -> Any:
+        return Matcher().apply({"params": params}, *jax.tree.map(lambda x: x[None], camera))[0]
+
+    return jax.lax.map(one, (canvas.backbone.normalise(images, caffe=False), canvas.coverage))
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -87,56 +103,65 @@ def sweep(
     return cosines - seen * usual
 
 
-def match(
-    spec: BackboneSpec,
-    params: Params,
-    images: Real[Array | np.ndarray, "cameras h w 3"],
-    image_from_points: Projections,
-    earlier: Iterable[tuple[Real[Array | np.ndarray, "_ h w 3"], Projections]],
-) -> Matches:
-    """Sums the sweeps against `earlier` images. All projections are onto unpadded images."""
-    own = functools.cache(lambda: describe(spec, params, images))
-    total = jnp.zeros((len(images), *spec.finest_size, len(BINS)))
-    for others, other_from_points in earlier:
-        present = own(), spec.onto_padded(jnp.asarray(image_from_points))
-        other = describe(spec, params, others), spec.onto_padded(jnp.asarray(other_from_points))
-        total += sweep(spec.finest_size, *present, *other) / len(history.AGES_US)
+def match(params: Params, present: Exposures, earlier: Iterable[Exposures]) -> Matches:
+    """Sums the sweeps against `earlier` images."""
+
+    def described(frame: Exposures) -> tuple[Descriptors, Projections]:
+        padded = frame.canvas.backbone.onto_padded(jnp.asarray(frame.image_from_points))
+        return describe(frame.canvas, params, frame.images), padded
+
+    size, reference = (
+        present.canvas.backbone.finest_size,
+        functools.cache(lambda: described(present)),
+    )
+    total = jnp.zeros((len(present.images), *size, len(BINS)))
+    for other in earlier:
+        total += sweep(size, *reference(), *described(other)) / len(history.AGES_US)
     return jnp.round(127 * jnp.clip(total, -1, 1)).astype(jnp.int8)
 
 
 def match_frame(
-    spec: BackboneSpec, params: Params, frame: Frame, images: Real[np.ndarray, "cameras h w 3"]
+    canvas_for: CanvasFor, params: Params, frame: Frame, images: Real[np.ndarray, "cameras h w 3"]
 ) -> Matches:
-    """`images` are the frame's own, resized."""
+    """`images` are the frame's own, on their canvas."""
 
-    def earlier() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def earlier() -> Iterator[Exposures]:
         for other in frame.earlier:
+            canvas, projections = (
+                canvas_for(other.image_sizes),
+                history.image_from_present(other, frame),
+            )
             try:
-                yield spec.resize(other.read_images()), history.image_from_present(other, frame)
+                yield Exposures(canvas, canvas.paint(other.read_images()), projections)
             except InputError as error:
                 log.warning("Frame %s does without the earlier %s. %s", frame.id, other.id, error)
 
-    return match(spec, params, images, frame.image_from_ego, earlier())
+    present = Exposures(canvas_for(frame.image_sizes), images, frame.image_from_ego)
+    return match(params, present, earlier())
 
 
 class MatchCache(records.Builder[Frame]):
     name = "matches"
 
-    def __init__(self, spec: BackboneSpec, params: Params) -> None:
-        self._spec, self._replicas = spec, sharding.on_each_device(params)
+    def __init__(self, spec: BackboneSpec, params: Params, canvas_for: CanvasFor) -> None:
+        self._spec, self._canvas_for = spec, canvas_for
+        self._replicas = sharding.on_each_device(params)
         self.settings = {
             "weights": f"{checksum(params):08x}",
             **{key: getattr(spec, key) for key in ("image_size", "resampling", "finest_size")},
         }
-        tensor = records.tensor(np.int8, None, *spec.finest_size, len(BINS))
+        tensor = records.tensor(np.int8, None, None, None, len(BINS))
         self.features = tfds.features.FeaturesDict({"matches": tensor})
 
     def key(self, item: Frame) -> str:
-        return history.fingerprint(item)
+        canvases = (self._canvas_for(frame.image_sizes) for frame in (item, *item.earlier))
+        sizes = [size for canvas in canvases for size in canvas.image_sizes]
+        return history.fingerprint(item) + size_tag(sizes, self._spec.image_size)
 
     def examples(self, items: Sequence[Frame]) -> Iterator[records.Example]:
         def work(params: Params, frame: Frame) -> Matches:
-            return match_frame(self._spec, params, frame, self._spec.resize(frame.read_images()))
+            images = self._canvas_for(frame.image_sizes).paint(frame.read_images())
+            return match_frame(self._canvas_for, params, frame, images)
 
         for matches in sharding.share_out(work, self._replicas, items):
             yield {"matches": np.asarray(matches)}

@@ -25,6 +25,11 @@ class ImageTower(nn.Module):
         side = vision.image_size // vision.patch_size
         return cls(TransformerSpec.of(vision), vision.patch_size, side, config.projection_dim)
 
+    @property
+    def tile(self) -> int:
+        """The pixels that an image's sides must be multiples of."""
+        return self.patch
+
     @nn.nowrap
     def patch_grid(self, image_size: tuple[int, int]) -> tuple[int, int]:
         rows, cols = (max(round(pixels / self.patch), 1) for pixels in image_size)

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from PIL import Image
 
 from data_pipeline.errors import InputError
-from data_pipeline.images import resize_images
+from data_pipeline.images import Size, fit, resize_images
 from pop3d_jax import sharding
 from pop3d_jax.backbones import dinov2
 from pop3d_jax.backbones.pretrained import Checkpoint, Params
@@ -29,6 +29,8 @@ class TeacherSpec:
     image_size: Height and width, rounded to whole patches (CLIP) or tiles (SigLIP).
     maskclip_plus: A MaskCLIP+ weight file, or "". With one, the image features are its own, and
         `name` supplies only the text embeddings.
+    keep_aspect: Whether an image of another shape gets about as many pixels in its own shape.
+        Otherwise it is stretched to `image_size`.
     """
 
     name: str = "google/siglip2-base-patch16-224"
@@ -36,6 +38,7 @@ class TeacherSpec:
     sharpness: float = 10.0
     image_size: tuple[int, int] = (448, 896)
     maskclip_plus: str = ""
+    keep_aspect: bool = True
 
     def __post_init__(self) -> None:
         if self.name.endswith(".pth"):
@@ -55,7 +58,7 @@ class Teacher:
         self.checkpoint = Checkpoint.find(spec.name)
         self._tower, _ = families.towers(self.checkpoint)
         self._smoother = Checkpoint.find(spec.smoother) if spec.smoother else None
-        self.features = self._tower.features
+        self.features, self.patch = self._tower.features, self._tower.patch
         self.patch_grid = self._tower.patch_grid(spec.image_size)
         self.batch_size = jax.local_device_count()
 
@@ -67,12 +70,19 @@ class Teacher:
             identity |= {"smoother": _identity(self._smoother) | {"sharpness": self.spec.sharpness}}
         return identity
 
-    def __call__(self, images: Sequence[Image.Image]) -> Float[np.ndarray, "images rows cols d"]:
-        return self._run(self._pixels(images))
-
-    def _pixels(self, images: Sequence[Image.Image]) -> dict[str, np.ndarray]:
-        """The images at the size that gives each network the same patch grid."""
+    def input_size(self, size: Size) -> Size:
+        """What an image of that size is resized to, before rounding to whole tiles."""
         rows, cols = self.patch_grid
+        budget = rows * self.patch, cols * self.patch
+        fitted = fit(size, budget, self._tower.tile) if self.spec.keep_aspect else budget
+        return self.image_size if fitted == budget else fitted
+
+    def __call__(self, images: Sequence[Image.Image]) -> Float[np.ndarray, "images rows cols d"]:
+        return by_size(lambda *alike: self._run(self._pixels(*alike)), self.input_size, images)
+
+    def _pixels(self, images: Sequence[Image.Image], size: Size) -> dict[str, np.ndarray]:
+        """The images at the size that gives each network the same patch grid."""
+        rows, cols = self._tower.patch_grid(size)
 
         def normalised(checkpoint: Checkpoint, patch: int) -> Float[np.ndarray, "images h w 3"]:
             mean, std = checkpoint.pixel_statistics()
@@ -106,7 +116,25 @@ class Teacher:
         features: Any = self._tower.apply(
             {"params": weights["tower"]}, pixels["tower"][0], smoothing
         )
-        return _unit(features).reshape(1, *self.patch_grid, -1)
+        rows, cols = (side // self.patch for side in pixels["tower"].shape[1:3])
+        return _unit(features).reshape(1, rows, cols, -1)
+
+
+def by_size(
+    run: Callable[[Sequence[Image.Image], Size], Float[np.ndarray, "alike _ _ d"]],
+    input_size: Callable[[Size], Size],
+    images: Sequence[Image.Image],
+) -> Float[np.ndarray, "images rows cols d"]:
+    """Runs a network on the images of each input size, and enlarges its maps to the largest."""
+    sizes = [input_size((image.height, image.width)) for image in images]
+    if len(set(sizes)) == 1:
+        return run(images, sizes[0])
+    maps: dict[int, np.ndarray] = {}
+    for size in set(sizes):
+        alike = [index for index, each in enumerate(sizes) if each == size]
+        maps |= dict(zip(alike, run([images[index] for index in alike], size), strict=True))
+    shape = np.max([each.shape for each in maps.values()], axis=0).tolist()
+    return np.stack([jax.image.resize(maps[index], shape, "linear") for index in sorted(maps)])
 
 
 def _identity(checkpoint: Checkpoint) -> dict[str, Any]:

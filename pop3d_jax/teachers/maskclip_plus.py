@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Array, Float, UInt8
 from PIL import Image
 
-from data_pipeline.images import resize_images
+from data_pipeline.images import Size, fit, resize_images
 from pop3d_jax import sharding
 from pop3d_jax.backbones import backbone, pretrained, resnet
-from pop3d_jax.teachers.image import TeacherSpec
+from pop3d_jax.teachers.image import TeacherSpec, by_size
 
 _BRANCHES = "decode_head.decode_module.aspp_modules"
 _RENAMES: pretrained.Renames = (*resnet.RENAMES, (r"^(conv|bn)_(\d)", rf"{_BRANCHES}.\2.\1"))
@@ -40,19 +40,25 @@ class DeepLabV2(nn.Module):
 class MaskClipPlus:
     """Turns images into maps at stride 8. The features are non-negative and not normalised."""
 
-    features = 512
+    features, patch = 512, 8
 
     def __init__(self, spec: TeacherSpec) -> None:
         self._checkpoint = pretrained.Checkpoint.find(spec.maskclip_plus)
-        self.image_size = spec.image_size
+        self.image_size, self._keep_aspect = spec.image_size, spec.keep_aspect
         self.batch_size = jax.local_device_count()
 
     @property
     def identity(self) -> dict[str, Any]:
         return {"maskclip_plus": self._checkpoint.fingerprint, "image_size": self.image_size}
 
+    def input_size(self, size: Size) -> Size:
+        return fit(size, self.image_size, self.patch) if self._keep_aspect else self.image_size
+
     def __call__(self, images: Sequence[Image.Image]) -> Float[np.ndarray, "images rows cols d"]:
-        return self._run(resize_images(images, self.image_size, "bilinear"))
+        def run(alike: Sequence[Image.Image], size: Size) -> Float[np.ndarray, "alike _ _ d"]:
+            return self._run(resize_images(alike, size, "bilinear"))
+
+        return by_size(run, self.input_size, images)
 
     @functools.cached_property
     def _run(self) -> Callable[[np.ndarray], Any]:

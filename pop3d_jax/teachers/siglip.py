@@ -30,10 +30,15 @@ class ImageTower(nn.Module):
     def features(self) -> int:
         return self.spec.width
 
+    @property
+    def tile(self) -> int:
+        """The pixels that an image's sides must be multiples of."""
+        return self.trained_side * self.patch
+
     @nn.nowrap
     def patch_grid(self, image_size: tuple[int, int]) -> tuple[int, int]:
         side = self.trained_side
-        rows, cols = (side * max(round(pixels / (side * self.patch)), 1) for pixels in image_size)
+        rows, cols = (side * max(round(pixels / self.tile), 1) for pixels in image_size)
         return rows, cols
 
     @nn.nowrap

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -16,7 +17,9 @@ from pop3d_jax.backbones.pretrained import Params, checksum
 from pop3d_jax.ops.deformable_attention import choice
 from pop3d_jax.training import checkpoints
 
-FORMAT_VERSION = 1
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 2
 RUN_FILE, MODEL_FILE, PROGRAM_FILE = "run.json", "model.json", "model.stablehlo"
 
 _FREE_IN_ANY_RECIPE = (
@@ -64,7 +67,16 @@ class Described:
         content = files.read_versioned_json(path, FORMAT_VERSION)
         if (found := content.get("method")) != cls.method:
             raise InputError(f"{path.parent} holds a {found} model, and this needs {cls.method}.")
-        return presets.parse(cls, content.get("description", {}))
+        try:
+            description = cls.migrate(content["description"], content["format_version"])
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{path} is incomplete or damaged: {error!r}. Restore it.") from error
+        return presets.parse(cls, description)
+
+    @staticmethod
+    def migrate(stored: dict[str, Any], version: int) -> dict[str, Any]:
+        """A description of that format version, in the present one."""
+        return stored
 
     def write(self, path: Path) -> None:
         header = {"format_version": FORMAT_VERSION, "method": self.method}
@@ -75,13 +87,18 @@ class Described:
         if not (steps := checkpoints.steps(run)):
             return
         free = tuple(f"recipe.{key}" for key in (*_FREE_IN_ANY_RECIPE, *self.free))
-        conflicts = differences(self.read(run / RUN_FILE), self, free)
+        before = self.read(run / RUN_FILE)
+        conflicts = differences(before, self, free)
         if steps[0] > self.recipe.steps:
             conflicts.append(f"it is at step {steps[0]}, past steps={self.recipe.steps}")
         if conflicts:
             raise InputError(
                 f"{run} holds another run: {'; '.join(conflicts)}. "
                 "Restore those settings, or use a new folder."
+            )
+        if (planned := before.recipe.steps) != self.recipe.steps:
+            log.warning(
+                "%s was to take %s steps, and now takes %d.", run, planned, self.recipe.steps
             )
 
     def export(self, folder: Path, params: Params, served: Served | None) -> None:
@@ -92,6 +109,8 @@ class Described:
             checkpoints.write(scratch, {"params": jax.device_get(params)})
             if served:
                 (scratch / PROGRAM_FILE).write_bytes(served.serialise())
+                shapes = " and ".join(str(list(shape)) for shape in served.shapes)
+                log.info("%s takes float32 of shape %s.", PROGRAM_FILE, shapes)
 
 
 def method_of(folder: Path) -> str:

@@ -6,7 +6,8 @@ import functools
 import hashlib
 import logging
 import operator
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
@@ -15,6 +16,7 @@ import numpy as np
 
 from data_pipeline import files, loader
 from data_pipeline.dataset import Part
+from data_pipeline.errors import InputError
 from data_pipeline.records import Builder, Example, Records
 from pop3d_jax import hosts, sharding
 from pop3d_jax.backbones.pretrained import Params
@@ -34,6 +36,7 @@ class Named(Protocol):
 Item = TypeVar("Item", bound=Named)
 Trained = TypeVar("Trained")
 Stage: TypeAlias = tuple[trainer.Task, trainer.TrainingSpec]
+Data: TypeAlias = str | Path | Sequence[str | Path]  # One dataset, or several.
 
 
 class Run(abc.ABC, Generic[Item, Trained]):
@@ -41,6 +44,7 @@ class Run(abc.ABC, Generic[Item, Trained]):
 
     model_type: Callable[[Any, Params], Trained]
     uses_kernel = False  # That of deformable attention.
+    mixes_datasets = False  # Whether its `data` may be several.
     training: Sequence[Item]
 
     def __init__(self, spec: trainer.TrainingSpec, workdir: str | Path, prepared: str) -> None:
@@ -64,25 +68,34 @@ class Run(abc.ABC, Generic[Item, Trained]):
         return self.model_type(self.description, params)
 
     @abc.abstractmethod
-    def scores(self, params: Params) -> Scores:
-        """On the whole validation split."""
+    def scores(self, params: Params) -> Scores | Mapping[str, Scores]:
+        """The scores on the whole validation split, or on that of each dataset, by its name."""
 
     @classmethod
     def entry_points(cls: Any) -> tuple[Callable[..., None], Callable[..., Trained]]:
         """A method's `prepare` and `train`. Its run takes (recipe, data, workdir, init_from)."""
 
-        def prepare(
-            recipe: Any, data: str | Path, workdir: str | Path, part: Part | None = None
-        ) -> None:
+        def checked(data: Data) -> Data:
+            paths = listed(data)
+            if not paths:
+                raise InputError("Give at least one dataset.")
+            if len(paths) > 1 and not cls.mixes_datasets:
+                raise InputError(
+                    f"This method takes one dataset, and was given {len(paths)}. Only POP-3D "
+                    "trains on several."
+                )
+            return paths if cls.mixes_datasets else paths[0]
+
+        def prepare(recipe: Any, data: Data, workdir: str | Path, part: Part | None = None) -> None:
             """Stores what training needs of the items that still lack it.
 
             Each host takes a part of them. So does each job of an array, which names its `part`.
             """
-            cls(recipe, data, workdir).prepare(part)
+            cls(recipe, checked(data), workdir).prepare(part)
 
         def train(
             recipe: Any,
-            data: str | Path,
+            data: Data,
             workdir: str | Path,
             *,
             init_from: str | Path | None = None,
@@ -93,7 +106,7 @@ class Run(abc.ABC, Generic[Item, Trained]):
             `init_from` is an exported model or another run, whose weights replace the random ones.
             """
             sharding.training_mesh(recipe.mesh, recipe.batch_size)  # Before any data is read.
-            run = cls(recipe, data, workdir, init_from)
+            run = cls(recipe, checked(data), workdir, init_from)
             return run.model(run.train(profile=profile))
 
         return prepare, train
@@ -120,11 +133,19 @@ class Run(abc.ABC, Generic[Item, Trained]):
             self.claim_folder()
             for task, spec in self.stages():
                 params = trainer.train(task, spec, self.workdir, profile=profile)
-            scores = self.scores(params)
-            if hosts.is_first():
-                scores.save(self.workdir / "scores.json")
-        log.info("%s", scores)
+            self._report(self.scores(params))
         return params
+
+    def _report(self, scores: Scores | Mapping[str, Scores]) -> None:
+        """Prints and saves them. scores.json has the first dataset's, if there are several."""
+        by_dataset = scores if isinstance(scores, Mapping) else {"": scores}
+        several = len(by_dataset) > 1
+        if hosts.is_first():
+            next(iter(by_dataset.values())).save(self.workdir / "scores.json")
+        for name, each in by_dataset.items():
+            if several and hosts.is_first():
+                each.save(self.workdir / f"scores-{files.safe_name(name)}.json")
+            log.info("%s%s", f"{name}: " if several else "", each)
 
     def claim_folder(self) -> None:
         """Records what is trained here, unless that would continue a different run."""
@@ -149,6 +170,10 @@ class Run(abc.ABC, Generic[Item, Trained]):
             self._build(builder, keys[number::total], self.training[number::total])
         return [builder.open(self.prepared_folder, keys, wait=total > 1) for builder, keys in both]
 
+    def kind(self, item: Item) -> Hashable:
+        """Items share a batch only if they are of one kind."""
+        return None
+
     def batching(
         self,
         stored: Sequence[Sequence[Example]],
@@ -156,13 +181,13 @@ class Run(abc.ABC, Generic[Item, Trained]):
         group: int | None = None,
         among: Sequence[int] | None = None,
     ) -> dict[str, Any]:
-        """The `batches` and `names` of a task, from all training items or `among` some of them.
+        """A task's `batches`, `names` and `kind`, from all training items or `among` some.
 
         With `group`, an example stacks that many items.
         """
         chosen = range(len(self.training)) if among is None else among
-        count, size = len(chosen), group or 1
-        order = {"batch_size": self._spec.batch_size * size, "seed": self._spec.seed}
+        kinds, size = [self.kind(self.training[index]) for index in chosen], group or 1
+        order = loader.Order(kinds, batch_size=self._spec.batch_size * size, seed=self._spec.seed)
 
         def example(index: int, rng: np.random.Generator) -> Any:
             return make(merged(stored, chosen[index]), rng)
@@ -172,18 +197,22 @@ class Run(abc.ABC, Generic[Item, Trained]):
 
         def batches(first: int, rows: Sequence[int]) -> Iterator[Any]:
             items = [row * size + member for row in rows for member in range(size)]
-            flat: Any = loader.batches(count, example, first_step=first, rows=items, **order)
+            flat: Any = order.batches(example, after=first, rows=items)
             with contextlib.closing(flat):
                 yield from (jax.tree.map(grouped, batch) for batch in flat)
 
         def names(step: int) -> list[str]:
-            return [self.training[chosen[i]].id for i in loader.indices(count, step, **order)]
+            return [self.training[chosen[i]].id for i in order.indices(step)]
 
-        return {"batches": batches, "names": names}
+        return {"batches": batches, "names": names, "kind": order.kind}
 
     def _build(self, builder: Builder[Item], keys: Sequence[str], items: Sequence[Item]) -> None:
         by_key = dict(zip(keys, items, strict=True))
         builder.build(self.prepared_folder, by_key, len(self.training))
+
+
+def listed(data: Data) -> list[str | Path]:
+    return [data] if isinstance(data, str | os.PathLike) else list(data)
 
 
 def merged(stored: Sequence[Sequence[Example]], index: int) -> Example:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import logging
 import signal
 import threading
@@ -53,6 +54,7 @@ class Task:
         track: Updates running statistics and the like.
         after: The last step of an earlier stage in the same folder. Its newest parameters then
             replace `params`, and the optimiser and its schedule start afresh.
+        kind: The kind of a step's batch. Batches of different kinds are never padded to each other.
     """
 
     params: Params
@@ -63,6 +65,7 @@ class Task:
     validate: Callable[[Params], Report]
     track: Track | None = None
     after: int = 0
+    kind: Callable[[int], int] = lambda step: 0
 
 
 class Preempted(Exception):
@@ -100,7 +103,8 @@ def train(task: Task, spec: TrainingSpec, run: Path, *, profile: bool = False) -
         saver = stack.enter_context(contextlib.closing(checkpoints.Saver(run, first)))
         monitor = stack.enter_context(Monitor(run, steps, profile=profile))
         batches = task.batches(first, sharding.local_rows(mesh, spec.batch_size))
-        feed = Feed(batches, sharding.by_example(mesh), spec.batch_size)
+        kinds = map(task.kind, itertools.count(steps.start))
+        feed = Feed(batches, sharding.by_example(mesh), spec.batch_size, kinds)
         stack.callback(feed.close)
         pending: list[Metrics] = []
         since = time.monotonic()

@@ -1,5 +1,6 @@
 import itertools
 
+import grain
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
@@ -118,15 +119,16 @@ def test_targets_fit_a_megabyte_on_any_rig(cameras, rank):
     assert np.linalg.norm(compressed.read(pairs) - exact) < 0.02 * np.linalg.norm(exact)
 
 
-def take(count, **options):
+def take(count, batch_size, kinds="aaaaaa", **options):
     def example(index, rng):
         return {"index": np.array(index), "noise": rng.random(1), "rows": np.arange(index + 1)}
 
-    return list(itertools.islice(loader.batches(6, example, seed=1, **options), count))
+    order = loader.Order(kinds, batch_size=batch_size, seed=1)
+    return list(itertools.islice(order.batches(example, **options), count))
 
 
 def test_the_loader_resumes_and_covers_each_epoch():
-    whole, resumed = take(6, batch_size=2), take(2, batch_size=2, first_step=4)
+    whole, resumed = take(6, batch_size=2), take(2, batch_size=2, after=4)
     for name in ("index", "noise"):
         np.testing.assert_array_equal([b[name] for b in whole[4:]], [b[name] for b in resumed])
     first, second = np.reshape([batch["index"] for batch in whole], (2, 6)).tolist()
@@ -135,8 +137,30 @@ def test_the_loader_resumes_and_covers_each_epoch():
 
 
 def test_hosts_rows_make_up_the_whole_batch():
-    whole = take(3, batch_size=4, first_step=2)
+    whole = take(3, batch_size=4, after=2)
     for rows in ([0, 1], [2, 3]):
-        own = take(3, batch_size=4, first_step=2, rows=rows)
+        own = take(3, batch_size=4, after=2, rows=rows)
         np.testing.assert_array_equal([b["noise"] for b in own], [b["noise"][rows] for b in whole])
-    assert loader.indices(6, 4, batch_size=4, seed=1) == whole[1]["index"].tolist()
+    assert loader.Order("aaaaaa", batch_size=4, seed=1).indices(4) == whole[1]["index"].tolist()
+
+
+def test_one_kind_comes_in_the_order_that_stored_runs_resume():
+    stream = grain.MapDataset.range(6).seed(1).shuffle().repeat()
+    wanted = list(stream.random_map(lambda index, rng: (index, rng.random()))[:32])
+    batches = take(8, batch_size=4)
+    assert [
+        row for b in batches for row in zip(b["index"], b["noise"][:, 0], strict=True)
+    ] == wanted
+
+
+def test_a_batch_holds_one_kind_and_all_examples_are_drawn_equally_often():
+    kinds = "abaacaab"
+    whole, order = take(16, 3, kinds), loader.Order(kinds, batch_size=3, seed=1)
+    assert [batch["index"].tolist() for batch in whole] == [order.indices(n + 1) for n in range(16)]
+    turns = ["".join({kinds[index] for index in batch["index"]}) for batch in whole]
+    assert turns == ["abc"[order.kind(n + 1)] for n in range(16)] and "aaa" not in "".join(turns)
+    assert np.bincount(np.ravel([batch["index"] for batch in whole])).tolist() == [6] * 8
+    resumed = take(5, 3, kinds, after=11, rows=[2])
+    np.testing.assert_array_equal(
+        [b["noise"] for b in resumed], [b["noise"][2:] for b in whole[11:]]
+    )

@@ -39,8 +39,9 @@ def pattern(like):
 def answers(model, keyframe):
     """What the network makes of a stored keyframe."""
     spec = model.network.spec
-    images = spec.backbone.resize(map(decode_image, keyframe["images"]))
-    inputs = Inputs(images, spec.rig(keyframe["image_from_ego"]), keyframe["matches"])
+    canvas = spec.canvas(keyframe["image_sizes"].tolist())
+    images = canvas.paint(map(decode_image, keyframe["images"]))
+    inputs = Inputs(images, spec.rig(keyframe["image_from_ego"], canvas), keyframe["matches"])
     points = np.float32([[3, 4, 1], [9.5, 2, 2]])
     return jax.jit(model.network.apply)({"params": model.params}, inputs, points)._asdict()
 
@@ -123,7 +124,7 @@ def main(folder):
         for form in ("maps", "rows"):
             builder = keyframes.KeyframeBuilder(FromTeacher(teacher, StorageSpec(form)))
             keyframe = builder.prepare(folder / "run/prepared", [frame])[0]
-        matcher = stereo.MatchCache(recipe.model.backbone, params["matcher"])
+        matcher = stereo.MatchCache(recipe.model.backbone, params["matcher"], recipe.model.canvas)
         keyframe |= matcher.prepare(folder / "run/prepared", [frame])[0]
 
     entry = sites.Sites(np.float32([[1, 2, 3], [4, 5, 6], [7, 8, 9]]), np.eye(3, dtype="f4"))

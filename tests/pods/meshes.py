@@ -45,7 +45,8 @@ def main(teacher, data, out, *meshes):
     def example(index, rng):
         # Zoomed, so that the frames' lists of queries differ in length.
         zoomed = stored[index]["image_from_ego"] * [[1 + index], [1], [1]]
-        matches = rng.integers(-20, 20, recipe.model.no_matches(6).shape, "i1")
+        canvas = recipe.model.canvas(stored[index]["image_sizes"])
+        matches = rng.integers(-20, 20, recipe.model.no_matches(6, canvas).shape, "i1")
         keyframe = stored[index] | {"image_from_ego": zoomed, "matches": matches}
         return examples.make_example(recipe, keyframe, rng)
 
@@ -59,7 +60,7 @@ def main(teacher, data, out, *meshes):
         layout = sharding.of_state(state, mesh, shard=name != "8x1")
         state = jax.tree.map(hosts.spread, state, layout)
         rows = sharding.local_rows(mesh, BATCH)
-        batches = loader.batches(len(stored), example, batch_size=BATCH, seed=0, rows=rows)
+        batches = loader.Order([None] * 3, batch_size=BATCH, seed=0).batches(example, rows=rows)
         inputs = state, next(Feed(batches, sharding.by_example(mesh), BATCH)), jax.random.key(1)
 
         loss = functools.partial(objective.loss, recipe, network)

@@ -39,6 +39,10 @@ def encode(recipe):
     )
 
 
+def rig_of(recipe, projections):
+    return recipe.model.rig(projections, recipe.model.canvas([(32, 64)]))
+
+
 def random_maps(cameras):
     rng = np.random.default_rng(1)
     return [rng.normal(0, 0.1, (cameras, 2**k, 2 * 2**k, 512 >> k)) for k in (2, 1, 0)]
@@ -48,7 +52,7 @@ def test_a_very_wide_camera_drops_no_query(recipe, frame, encode):
     widen = np.array([[0.01, 0, 0.495], [0, 0.01, 0.495], [0, 0, 1]])  # About 179 degrees.
     step_back = geometry.pose([1, 0, 0, 0], [15, 0, 0])
     projections = np.array([widen @ frame.image_from_ego[0] @ step_back, frame.image_from_ego[3]])
-    rig, maps = recipe.model.rig(projections), random_maps(2)
+    rig, maps = rig_of(recipe, projections), random_maps(2)
     assert (rig.seen[0][0] >= 0).mean() > 0.9 > 0.5 > (rig.seen[0][1] >= 0).mean()
 
     # The dense twin has a slot for every query, and decides visibility by itself.
@@ -63,15 +67,15 @@ def test_a_very_wide_camera_drops_no_query(recipe, frame, encode):
 
 def test_similar_rigs_share_their_shapes(recipe, frame):
     shifts = [geometry.pose([1, 0, 0, 0], [x, 0, 0]) for x in np.linspace(0, 0.5, 12)]
-    rigs = [recipe.model.rig(frame.image_from_ego @ shift) for shift in shifts]
+    rigs = [rig_of(recipe, frame.image_from_ego @ shift) for shift in shifts]
     assert len({(rig.seen[0] >= 0).sum() for rig in rigs}) > 3
     assert len({rig.seen[0].shape for rig in rigs}) <= 2
 
 
 def test_the_order_of_cameras_does_not_matter(recipe, frame, encode):
     maps, order = random_maps(6), [3, 0, 5, 1, 4, 2]
-    shuffled = recipe.model.rig(frame.image_from_ego[order])
-    wanted = encode(maps, recipe.model.rig(frame.image_from_ego))
+    shuffled = rig_of(recipe, frame.image_from_ego[order])
+    wanted = encode(maps, rig_of(recipe, frame.image_from_ego))
     np.testing.assert_allclose(encode([m[order] for m in maps], shuffled), wanted, atol=1e-4)
     assert not np.allclose(encode(maps, shuffled), wanted, atol=1e-2)
 

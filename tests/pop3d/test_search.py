@@ -92,4 +92,6 @@ def test_a_wall_is_dropped_only_behind_a_person(frame):
     eye = frame.cameras[0].ego_from_camera[:3, 3]
     behind = eye + 3 * (person - eye)
     points, views = np.array([person, behind, beside]), frame.read_views()
-    assert language.foreground(points, views, language.pair(points, views)).point.tolist() == [0, 2]
+    pairs = language.pair(points, views)
+    assert language.foreground(points, views, pairs, (28, 56)).point.tolist() == [0, 2]
+    assert language.foreground(points, views, pairs, (1, 2)).point.tolist() == [0]

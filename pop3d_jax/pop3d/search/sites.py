@@ -8,6 +8,7 @@ import scipy.sparse
 from jaxtyping import Float
 
 from data_pipeline.targets import language
+from pop3d_jax.pop3d.lifted import LiftedTeacher
 from pop3d_jax.pop3d.prediction import Prediction
 
 _CELL_METRES = 0.5
@@ -20,9 +21,10 @@ class Sites(NamedTuple):
 
 def of(prediction: Prediction) -> Sites:
     """The visible surfaces of a model, or a teacher's LiDAR points, merged into small cells."""
-    if prediction.predictor.needs_lidar:
+    if isinstance(prediction.predictor, LiftedTeacher):
         points, views = prediction.frame.points_in_ego(), prediction.frame.read_views()
-        pairs = language.foreground(points, views, language.pair(points, views))
+        patches = prediction.predictor.patches(prediction.frame)
+        pairs = language.foreground(points, views, language.pair(points, views), patches)
         points = points[np.unique(pairs.point)]
     elif prediction.sighted is not None:
         # Where the voxels miss a thin thing, the road behind it would be found in its place.
