@@ -31,6 +31,11 @@ def get_config() -> ConfigDict:
             "teacher.keep_aspect": False,
             "queries.templates": prompts.read("paper").templates,
             "queries.score": "dot",
+            # Only pictures and searches use these. In 85 templates, a vocabulary takes minutes.
+            "queries.background": (
+                *("road", "sidewalk", "grass", "tree", "building"),
+                *("sky", "fence", "wall", "pole"),
+            ),
             "targets": {
                 "occupancy": "clamped",
                 "occupancy_rows": 80_000,  # The whole grid.

@@ -52,7 +52,8 @@ def test_a_score_never_depends_on_other_queries(scorer):
 
 def test_a_query_takes_its_best_phrase(scorer):
     car, bus, either = scorer.over(FEATURES).relevance(["car", "bus", "car | bus"]).T
-    np.testing.assert_allclose(either, np.maximum(car, bus), rtol=1e-4)
+    assert np.all(either >= np.maximum(car, bus))  # They are no longer each other's rivals.
+    np.testing.assert_array_equal(either > 0.5, np.maximum(car, bus) > 0.5)
 
 
 def test_scores_are_a_softmax_against_the_background():

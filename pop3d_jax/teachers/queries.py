@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -11,18 +12,28 @@ from jaxtyping import Float, Int
 from tqdm import tqdm
 
 from data_pipeline.errors import InputError
+from pop3d_jax.teachers import embedding_cache, vocabulary
+from pop3d_jax.teachers.text import TextEncoder
 
 PHRASE_SEPARATOR = "|"
 MAX_CHARACTERS, MAX_QUERIES = 1000, 256
 
+_TEXTS_AT_ONCE = 32
+_RIVALS_AT_ONCE = 32  # Their float32 products with a whole grid take 80 MB.
+_COSINE_STEPS = 32_000  # A cosine of 1 as an int16, with room for the error of compressed features.
+
 
 @dataclasses.dataclass(frozen=True)
 class QuerySpec:
-    """Attributes:
-    templates: Sentences with `{}` where the phrase goes. Their embeddings are averaged.
-    background: The words that every query competes with.
-    temperature: The factor on cosines, before the softmax over a query and the background.
-    score: That softmax, or the paper's plain dot product of feature and embedding.
+    """How a phrase becomes an embedding, and what it competes with.
+
+    Attributes:
+        templates: Sentences with `{}` where the phrase goes. Their embeddings are averaged.
+        background: Words for a softmax with every query, to use in place of the vocabulary.
+        temperature: The factor on cosines.
+        score: A probability against those rivals, or the paper's plain dot product.
+        vocabulary: A TOML file, or "" for the built-in street vocabulary. The file's text replaces
+            its name here, so that a stored model does not depend on the file.
     """
 
     templates: tuple[str, ...] = (
@@ -31,25 +42,22 @@ class QuerySpec:
         "there is a {} in the scene.",
         "a {} on the street.",
     )
-    background: tuple[str, ...] = (
-        "road",
-        "sidewalk",
-        "grass",
-        "tree",
-        "building",
-        "sky",
-        "fence",
-        "wall",
-        "pole",
-    )
+    background: tuple[str, ...] = ()
     temperature: float = 100.0
     score: Literal["background", "dot"] = "background"
+    vocabulary: str = ""
 
     def __post_init__(self) -> None:
         if not self.templates or any("{}" not in template for template in self.templates):
             raise InputError(f"Each query template needs a {{}}; got {self.templates}.")
-        if not self.background:
-            raise InputError("Queries need at least one background word to compete with.")
+        if self.background and self.vocabulary:
+            raise InputError(
+                "Queries compete with queries.background or with queries.vocabulary, not both. To "
+                "use the vocabulary, set queries.background to ()."
+            )
+        if self.vocabulary and "\n" not in self.vocabulary:
+            text = vocabulary.read(Path(self.vocabulary))
+            object.__setattr__(self, "vocabulary", text.rstrip() + "\n")
 
 
 def _plain(text: str) -> str:
@@ -89,6 +97,11 @@ class QueryScorer:
         self.spec = spec
         self._encode = encode
         self._embeddings: dict[tuple[str, tuple[str, ...]], np.ndarray] = {}
+        self.vocabulary = (
+            vocabulary.Vocabulary(spec.vocabulary) if spec.vocabulary else vocabulary.street()
+        )
+        # A search asks for the same phrase in every frame.
+        self.contest = functools.lru_cache(MAX_QUERIES)(self.vocabulary.contest)
 
     def embed(
         self, words: Sequence[str], templates: Sequence[str] = ()
@@ -96,23 +109,48 @@ class QueryScorer:
         """Unit vectors, each a mean over `templates`, which default to the spec's."""
         keys = [(_plain(word), tuple(templates or self.spec.templates)) for word in words]
         new = [key for key in dict.fromkeys(keys) if key not in self._embeddings]
-        for word, own in tqdm(new, desc="embedding", unit="phrase", leave=False, delay=5):
-            mean = self._encode([template.replace("{}", word) for template in own]).mean(axis=0)
-            self._embeddings[word, own] = (mean / np.linalg.norm(mean)).astype(np.float32)
+        for word, filled in tqdm(new, desc="embedding", unit="phrase", leave=False, delay=5):
+            # One at a time, since a batch's size changes the last bits of its results.
+            self._embeddings[word, filled] = self._embed_together([word], filled)[0]
         return np.array([self._embeddings[key] for key in keys])
+
+    @functools.cached_property
+    def rival_embeddings(self) -> Float[np.ndarray, "rivals d"]:
+        """Those of the vocabulary's rivals, from the cache if it has them."""
+        words, templates = self.vocabulary.rivals, self.spec.templates
+
+        def compute() -> Float[np.ndarray, "rivals d"]:
+            step = max(_TEXTS_AT_ONCE // len(templates), 1)
+            batches = [words[start : start + step] for start in range(0, len(words), step)]
+            progress = tqdm(batches, desc="embedding the vocabulary", leave=False, delay=5)
+            return np.concatenate([self._embed_together(batch, templates) for batch in progress])
+
+        if not isinstance(self._encode, TextEncoder):  # Nothing tells two functions apart.
+            return compute()
+        key = self._encode.fingerprint, templates, words
+        return embedding_cache.kept(key, len(words), compute)
 
     def learn(self, queries: Sequence[str]) -> None:
         """Embeds now whatever these queries will need."""
-        background = self.spec.background if self.spec.score == "background" else ()
-        self.embed([*background, *(phrase for query in queries for phrase in phrases(query))])
+        self.embed([phrase for query in queries for phrase in phrases(query)])
+        no_points = np.zeros(0, np.float32)
+        if queries:
+            Answers(self, lambda vectors: vectors[:, :0], no_points).relevance(queries)
 
     def over(self, features: Float[np.ndarray, "points d"]) -> "Answers":
         lengths = np.sqrt(np.einsum("pd,pd->p", features, features))
         return Answers(self, lambda vectors: vectors @ features.T, lengths)
 
+    def _embed_together(
+        self, words: Sequence[str], templates: Sequence[str]
+    ) -> Float[np.ndarray, "words d"]:
+        texts = [template.replace("{}", word) for word in words for template in templates]
+        means = self._encode(texts).reshape(len(words), len(templates), -1).mean(axis=1)
+        return (means / np.linalg.norm(means, axis=1, keepdims=True)).astype(np.float32)
+
 
 class Answers:
-    """Questions about fixed features. After the first, each costs one pass over them.
+    """Questions about fixed features. After the first, each costs at most one pass over them.
 
     It knows them only by their `lengths` and their `products` with given vectors.
     """
@@ -133,21 +171,60 @@ class Answers:
         return np.stack([self._products(phrases(query)).max(axis=0) for query in queries], axis=1)
 
     def probability(self, queries: Sequence[str]) -> Float[np.ndarray, "points queries"]:
-        """That a feature means the query's best phrase rather than any background word.
+        """That a feature means the query's best phrase rather than a rival.
 
         A feature of zeros stands for none, and scores 0.
         """
         scores = np.empty((len(self._lengths), len(queries)), np.float32)
-        for column, own in enumerate(map(phrases, queries)):
-            # A query for "road" must not compete with itself.
-            rivals = self._background[[word not in own for word in self._words]]
-            margin = self._logits(own).max(axis=0) - _log_sum_exp(rivals)
-            scores[:, column] = scipy.special.expit(margin) * (self._lengths > 0)
+        margin = self._over_background if self._words else self._over_vocabulary
+        for column, query in enumerate(queries):
+            scores[:, column] = scipy.special.expit(margin(phrases(query))) * (self._lengths > 0)
         return scores
 
     def classify(self, classes: Sequence[str]) -> Int[np.ndarray, "points"]:
         """For each feature, the index of the class that has the closest phrase."""
         return np.argmax([self._products(phrases(name)).max(axis=0) for name in classes], axis=0)
+
+    def _over_vocabulary(self, alternatives: Sequence[str]) -> Float[np.ndarray, "points"]:
+        """The margin over the best rival.
+
+        A sum over all rivals would grow with their number, and would bury a model's features,
+        which are flatter than its teacher's.
+        """
+        contests = [self._scorer.contest(phrase) for phrase in alternatives]
+        stands_for = frozenset.union(*(contest.stands_for for contest in contests))
+        rivals = frozenset.intersection(*(contest.rivals for contest in contests))
+        if not rivals:
+            raise InputError(
+                f"No word of the vocabulary is a rival of {PHRASE_SEPARATOR.join(alternatives)!r}, "
+                "so everything would match. Add the things that it is not."
+            )
+        best = self._best_cosine(stands_for & self._rival_cosines.keys())
+        if unlisted := sorted(stands_for - self._rival_cosines.keys()):
+            best = np.maximum(best, self._cosines(self._scorer.embed(unlisted)).max(axis=0))
+        return self._scorer.spec.temperature * (best - self._best_cosine(rivals))
+
+    def _over_background(self, alternatives: Sequence[str]) -> Float[np.ndarray, "points"]:
+        # A query for "road" must not compete with itself.
+        rivals = self._background[[word not in alternatives for word in self._words]]
+        return self._logits(alternatives).max(axis=0) - _log_sum_exp(rivals)
+
+    @functools.cached_property
+    def _rival_cosines(self) -> dict[str, Int[np.ndarray, "points"]]:
+        """In `_COSINE_STEPS`, which halves their memory and the time of each query."""
+        embeddings = self._scorer.rival_embeddings
+        table = np.empty((len(embeddings), len(self._lengths)), np.int16)
+        scale = _COSINE_STEPS / np.maximum(self._lengths, 1e-12)
+        for start in range(0, len(table), _RIVALS_AT_ONCE):
+            rows = slice(start, start + _RIVALS_AT_ONCE)
+            np.multiply(self._multiply(embeddings[rows]), scale, table[rows], casting="unsafe")
+        return dict(zip(self._scorer.vocabulary.rivals, table, strict=True))
+
+    def _best_cosine(self, rivals: Iterable[str]) -> Float[np.ndarray, "points"]:
+        best = np.full(len(self._lengths), -_COSINE_STEPS, np.int16)
+        for word in rivals:
+            np.maximum(best, self._rival_cosines[word], out=best)
+        return best / np.float32(_COSINE_STEPS)
 
     @functools.cached_property
     def _background(self) -> Float[np.ndarray, "words points"]:
@@ -157,8 +234,10 @@ class Answers:
         return self._multiply(self._scorer.embed(words))
 
     def _logits(self, words: Sequence[str]) -> Float[np.ndarray, "words points"]:
-        cosines = self._products(words) / np.maximum(self._lengths, 1e-12)
-        return self._scorer.spec.temperature * cosines
+        return self._scorer.spec.temperature * self._cosines(self._scorer.embed(words))
+
+    def _cosines(self, vectors: Float[np.ndarray, "words d"]) -> Float[np.ndarray, "words points"]:
+        return self._multiply(vectors) / np.maximum(self._lengths, 1e-12)
 
 
 def _log_sum_exp(logits: Float[np.ndarray, "words points"]) -> Float[np.ndarray, "points"]:

@@ -27,7 +27,7 @@ class TextEncoder:
                 f"{checkpoint.name} embeds text in {tower.features} numbers, and the image "
                 f"features have {features}. Set teacher.name to the model that they belong to."
             )
-        config = checkpoint.config.text_config
+        self._checkpoint, config = checkpoint, checkpoint.config.text_config
         self._tokenizer = _load_tokenizer(checkpoint)
         self._length = config.max_position_embeddings
 
@@ -45,6 +45,11 @@ class TextEncoder:
         weights = pretrained.fill(template, tensors, tower.renames, source=checkpoint.name)
         self._variables = {"params": jax.device_put(weights)}
         self._run = jax.jit(tower.apply)
+
+    @property
+    def fingerprint(self) -> str:
+        """A checksum of the checkpoint's weights."""
+        return self._checkpoint.fingerprint
 
     def __call__(self, texts: Sequence[str]) -> Float[np.ndarray, "texts d"]:
         ids = np.full((len(texts), self._length), self._tokenizer.pad_token_id)
