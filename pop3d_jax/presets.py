@@ -32,7 +32,11 @@ def load(preset: str | Path, overrides: Mapping[str, Any] | None = None) -> Conf
         raise InputError(f"There is no preset '{preset}'. Give a .py file, or one of: {names}.")
     if not callable(get_config := runpy.run_path(str(path)).get("get_config")):
         raise InputError(f"{path} defines no function get_config().")
-    config = ConfigDict(get_config()).lock()
+    return overridden(get_config(), overrides)
+
+
+def overridden(values: Mapping[str, Any], overrides: Mapping[str, Any] | None) -> ConfigDict:
+    config = ConfigDict(values).lock()
     for key, value in (overrides or {}).items():
         _override(config, key, value)
     return config

@@ -1,10 +1,13 @@
 """What a POP-3D run or model records about itself."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
+from data_pipeline.errors import InputError
+from pop3d_jax import presets
 from pop3d_jax.pop3d import migration
 from pop3d_jax.pop3d.recipe import Recipe
+from pop3d_jax.teachers import QuerySpec
 from pop3d_jax.training.description import Described
 
 
@@ -35,3 +38,13 @@ class Description(Described):
     features: int
     training_frames: str
     init_from: str = "scratch"
+
+    def with_queries(self, overrides: dict[str, Any]) -> Self:
+        """Applies overrides of "queries.", the only settings that no weight depends on."""
+        if fixed := [key for key in overrides if not key.startswith("queries.")]:
+            raise InputError(
+                f"A trained model's config is fixed, except under queries. Leave out {fixed[0]}."
+            )
+        config = presets.overridden({"queries": dataclasses.asdict(self.recipe.queries)}, overrides)
+        queries = presets.parse(QuerySpec, config.to_dict()["queries"])
+        return dataclasses.replace(self, recipe=dataclasses.replace(self.recipe, queries=queries))

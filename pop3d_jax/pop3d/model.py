@@ -39,10 +39,10 @@ class Model:
         self._load_scorer = functools.cache(functools.partial(_scorer, description))
 
     @classmethod
-    def load(cls, folder: str | Path) -> "Model":
+    def load(cls, folder: str | Path, overrides: dict[str, Any] | None = None) -> "Model":
         """Opens an exported model, or the newest checkpoint of a run."""
         folder = files.path(folder)
-        description = Description.of(folder)
+        description = Description.of(folder).with_queries(overrides or {})
         like = Pop3D(description.recipe.model, description.features).abstract_params()
         return cls(description, read_params(folder, like))
 
@@ -130,12 +130,13 @@ class Model:
 
 
 def load(model: str | Path, overrides: dict[str, Any] | None = None) -> Predictor:
-    """Opens an exported folder, a run folder, or "teacher:PRESET", which may have `overrides`."""
+    """Opens an exported folder, a run folder, or "teacher:PRESET".
+
+    A teacher takes any `overrides`, and a trained model those of "queries.".
+    """
     if str(model).startswith("teacher:"):
         return LiftedTeacher(load_recipe(str(model).removeprefix("teacher:"), overrides))
-    if overrides:
-        raise InputError("A trained model's config is fixed. Only teacher:PRESET takes overrides.")
-    return Model.load(model)
+    return Model.load(model, overrides)
 
 
 def _scorer(description: Description) -> QueryScorer | ClassScorer:
