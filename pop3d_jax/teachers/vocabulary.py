@@ -46,7 +46,7 @@ _Name = Annotated[str, pydantic.AfterValidator(_name)]
 class _Entry(pydantic.BaseModel, extra="forbid"):
     also: tuple[_Name, ...] = ()
     kind_of: tuple[_Name, ...] = ()
-    overlaps: tuple[_Name, ...] = ()
+    not_rivals: tuple[_Name, ...] = ()
     competes: bool = True
 
 
@@ -63,7 +63,7 @@ class Contest(NamedTuple):
 
 
 class Vocabulary:
-    """Words with their synonyms, kinds and overlaps. `rivals` lists those that compete."""
+    """Words with their synonyms and relations. `rivals` lists those that compete."""
 
     def __init__(self, text: str, source: object = "The vocabulary") -> None:
         try:
@@ -100,11 +100,8 @@ class Vocabulary:
         return {kind for kind, broader in self._broader.items() if not broader.isdisjoint(words)}
 
     def _kin(self, word: str) -> set[str]:
-        """The word, all that are broader, and all that overlap one of those."""
-        broader = self._broader[word]
-        listed = [other for each in broader for other in self._entries[each].overlaps]
-        listing = [other for other, entry in self._entries.items() if broader & {*entry.overlaps}]
-        return broader | self._kinds(listed + listing)
+        """The word, all that are broader, and all that its entry excuses."""
+        return self._broader[word] | self._kinds(self._entries[word].not_rivals)
 
     def _heads(self, tokens: list[str]) -> Iterator[tuple[str, bool]]:
         """The words that a phrase is about, and whether it names a new kind of each.
@@ -171,7 +168,7 @@ def _plural(name: str) -> str:
 def _ancestors(entries: dict[str, _Entry]) -> dict[str, set[str]]:
     """For each word, itself and all that it is a kind of."""
     for word, entry in entries.items():
-        if unknown := {*entry.kind_of, *entry.overlaps} - entries.keys():
+        if unknown := {*entry.kind_of, *entry.not_rivals} - entries.keys():
             raise ValueError(f"{word!r} refers to {min(unknown)!r}, which is no key of [words]")
     parents = {word: entry.kind_of for word, entry in entries.items()}
     ancestors: dict[str, set[str]] = {}
