@@ -1,4 +1,4 @@
-"""The nuScenes categories, and the 16 classes that its benchmarks merge them into.
+"""The labels of nuScenes and SemanticKITTI, and the 16 classes of nuScenes' benchmarks.
 
 Class numbers are those of both POP-3D and Occ3D: 0 for anything else, 1 to 16, and 17 for free.
 """
@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Int
 
 from data_pipeline.errors import InputError
-from data_pipeline.frame import Box, Frame
+from data_pipeline.frame import NUSCENES, SEMANTICKITTI, Box, Frame, Lidar
 
 NAMES = (
     "others",
@@ -68,6 +68,59 @@ CATEGORIES = {
     "vehicle.ego": "others",
 }
 
+# What each number means in the label sets that are known.
+LABEL_NAMES = {
+    NUSCENES: dict(enumerate(CATEGORIES)),
+    SEMANTICKITTI: {
+        0: "unlabeled",
+        1: "outlier",
+        10: "car",
+        11: "bicycle",
+        13: "bus",
+        15: "motorcycle",
+        16: "on-rails",
+        18: "truck",
+        20: "other-vehicle",
+        30: "person",
+        31: "bicyclist",
+        32: "motorcyclist",
+        40: "road",
+        44: "parking",
+        48: "sidewalk",
+        49: "other-ground",
+        50: "building",
+        51: "fence",
+        52: "other-structure",
+        60: "lane-marking",
+        70: "vegetation",
+        71: "trunk",
+        72: "terrain",
+        80: "pole",
+        81: "traffic-sign",
+        99: "other-object",
+        252: "moving-car",
+        253: "moving-bicyclist",
+        254: "moving-person",
+        255: "moving-motorcyclist",
+        256: "moving-on-rails",
+        257: "moving-bus",
+        258: "moving-truck",
+        259: "moving-other-vehicle",
+    },
+}
+
+
+def read_labels(lidar: Lidar, label_set: str) -> Int[np.ndarray, "points"]:
+    """A sweep's labels. It refuses those of another set, and numbers that this one lacks."""
+    path, labels = lidar.require_labels(label_set), lidar.read_labels()
+    names = LABEL_NAMES.get(label_set)
+    if names and (strange := set(np.unique(labels).tolist()) - names.keys()):
+        raise InputError(
+            f"{path} holds the label {min(strange)}, which {label_set} does not have. If these "
+            "are another dataset's labels, name their `label_set` in a frame list."
+        )
+    return labels
+
 
 def of_categories(indices: Int[np.ndarray, "*items"], source: object) -> Int[np.ndarray, "*items"]:
     """The classes of lidarseg indices, which were read from `source`."""
@@ -78,7 +131,7 @@ def of_categories(indices: Int[np.ndarray, "*items"], source: object) -> Int[np.
 
 def from_lidarseg(frame: Frame) -> Int[np.ndarray, "points"]:
     lidar = frame.require_lidar()
-    return of_categories(lidar.read_labels(), lidar.labels)
+    return of_categories(read_labels(lidar, NUSCENES), lidar.labels)
 
 
 def name_of(category: str) -> str:

@@ -4,11 +4,12 @@ import dataclasses
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
-from jaxtyping import Bool, Float, Int, UInt8
+from jaxtyping import Bool, Float, Int
 from PIL import Image
+from pydantic import StringConstraints
 
 from data_pipeline import files, geometry, ground, images, lens, point_files
 from data_pipeline.errors import InputError
@@ -16,6 +17,16 @@ from data_pipeline.geometry import Transform, VoxelGrid
 
 GREY = "#7c7468"  # The mean of ImageNet, which networks take as no signal.
 _MASK_SHAPE = 64, 128
+
+# Whose numbers point labels are: one of these two datasets', or any other name for a user's own.
+LabelSet: TypeAlias = Annotated[
+    str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=1)
+]
+NUSCENES, SEMANTICKITTI = "nuscenes", "semantickitti"
+_LABEL_DOWNLOADS = {
+    NUSCENES: "For nuScenes, unpack nuScenes-lidarseg into the same folder.",
+    SEMANTICKITTI: "For KITTI's odometry, unpack SemanticKITTI's labels into the same folder.",
+}
 
 
 class Views(NamedTuple):
@@ -113,6 +124,7 @@ class Lidar:
     Attributes:
         columns: The float32 values for each point of a .bin file.
         track: Where the sensor was in the world at every keyframe of the scene, in time order.
+        label_set: Whose numbers the `labels` are. Without it, the form of their file decides.
     """
 
     points: Path | None
@@ -120,6 +132,7 @@ class Lidar:
     columns: int = 5
     labels: Path | None = None
     track: Float[np.ndarray, "keyframes 3"] | None = None
+    label_set: str | None = None
 
     def require_points(self) -> Path:
         if self.points is None:
@@ -133,25 +146,45 @@ class Lidar:
         """Points in the LiDAR frame, in file order. Invalid returns stay, as NaN."""
         return point_files.read(self.require_points(), self.columns)
 
-    def require_labels(self) -> Path:
-        if self.labels is None:
+    def require_labels(self, label_set: str = NUSCENES) -> Path:
+        """The file of labels, if they are of that set. Another's numbers mean other things."""
+        path = self._label_file(_LABEL_DOWNLOADS.get(label_set, "Give `labels` in the frame list."))
+        if (found := self.read_label_set()) != label_set:
             raise InputError(
-                f"{self.points} has no point labels. For nuScenes, unpack nuScenes-lidarseg into "
-                "the same folder."
+                f"{path} holds labels of {found}, and this step needs those of {label_set}. They "
+                f"can only be scored by a class list whose `label_set` is {found}."
             )
-        if not self.labels.is_file():
-            raise InputError(f"{self.labels} does not exist. Restore it, or remove `labels`.")
-        return self.labels
+        return path
 
-    def read_labels(self) -> UInt8[np.ndarray, "points"]:
-        """The dataset's class index of each point."""
-        if (path := self.require_labels()).suffix == ".npy":
+    def read_label_set(self) -> str:
+        return self.label_set or (SEMANTICKITTI if self._packs(self._label_file()) else NUSCENES)
+
+    def read_labels(self) -> Int[np.ndarray, "points"]:
+        """The number that its label set gives each point."""
+        path = self._label_file()
+        if path.suffix.lower() == ".npy":
             labels = files.read_array(path).ravel()
+        elif self._packs(path):
+            content = path.read_bytes()
+            if len(content) % 4:
+                raise InputError(f"{path} is cut short: it must hold four bytes for each point.")
+            labels = np.frombuffer(content, "<u4") & 0xFFFF  # The upper half numbers instances.
         else:
             labels = np.frombuffer(path.read_bytes(), np.uint8)
         if len(labels) != (count := len(self.read())):
             raise InputError(f"{self.labels} holds {len(labels)} labels for {count} points.")
         return labels
+
+    def _label_file(self, cure: str = "") -> Path:
+        if self.labels is None:
+            raise InputError(f"{self.points} has no point labels. {cure}".strip())
+        if not self.labels.is_file():
+            raise InputError(f"{self.labels} does not exist. Restore it, or remove `labels`.")
+        return self.labels
+
+    def _packs(self, labels: Path) -> bool:
+        """Whether a file has SemanticKITTI's form. One byte a point is raw, whatever its name."""
+        return labels.suffix.lower() == ".label" and len(labels.read_bytes()) != len(self.read())
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

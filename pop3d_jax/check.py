@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from data_pipeline import damage, files, history, sources
+from data_pipeline import classes, damage, files, history, sources
 from data_pipeline.dataset import Dataset
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
@@ -52,8 +52,6 @@ def check(data: str | Path, out: str | Path = "check", frames: int = 3) -> Repor
     faults += filter(None, found + damage.faults(unswept, lidar=False))
     if not (dataset.frames or faults):
         faults.append(f"{dataset.root} has no usable frame.")
-    labels = filter(None, (frame.require_lidar().labels for frame in swept))
-    faults += [f"The labels {path} do not exist." for path in labels if not path.is_file()]
     splits = []
     for name in dataset.split_names():
         try:
@@ -62,6 +60,7 @@ def check(data: str | Path, out: str | Path = "check", frames: int = 3) -> Repor
             faults.append(str(error))
 
     intact = [frame for frame, fault in zip(swept, found, strict=True) if not fault]
+    faults += filter(None, map(_label_fault, intact))
     sample = [
         intact[i] for i in np.linspace(0, len(intact) - 1, min(frames, len(intact)), dtype=int)
     ]
@@ -73,6 +72,18 @@ def check(data: str | Path, out: str | Path = "check", frames: int = 3) -> Repor
 
 def _has_sweep(frame: Frame) -> bool:
     return bool(frame.lidar and frame.lidar.points and frame.lidar.points.is_file())
+
+
+def _label_fault(frame: Frame) -> str | None:
+    if not (lidar := frame.require_lidar()).labels:
+        return None
+    if not lidar.labels.is_file():
+        return f"The labels {lidar.labels} do not exist."
+    try:
+        classes.read_labels(lidar, lidar.read_label_set())
+    except InputError as error:
+        return str(error)
+    return None
 
 
 def _holdings(dataset: Dataset, swept: Sequence[Frame]) -> Iterator[str]:

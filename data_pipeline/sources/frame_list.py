@@ -15,7 +15,7 @@ from data_pipeline import calibration, damage, files, images, lens, point_files,
 from data_pipeline.calibration import Intrinsics, Pose
 from data_pipeline.dataset import Dataset, LeftOut, Split
 from data_pipeline.errors import InputError
-from data_pipeline.frame import Box, Camera, Frame, Lidar
+from data_pipeline.frame import Box, Camera, Frame, LabelSet, Lidar
 from data_pipeline.sources import nuscenes
 
 LISTING = "frames.jsonl"
@@ -78,6 +78,7 @@ class _Lidar(_Entry):
     ego_from_lidar: Pose
     columns: Annotated[int, Field(ge=3)] | None = None
     labels: _File | None = None
+    label_set: LabelSet | None = None
 
     @pydantic.model_validator(mode="after")
     def _format_is_known(self) -> Self:
@@ -265,4 +266,6 @@ def _cameras(root: Path, line: _Line, entry: _Camera, size: images.Size) -> list
 
 def _lidar(root: Path, entry: _Lidar) -> Lidar:
     points, labels = (root / name if name else None for name in (entry.points, entry.labels))
-    return Lidar(points, entry.ego_from_lidar, entry.columns or 5, labels)
+    return Lidar(
+        points, entry.ego_from_lidar, entry.columns or 5, labels, label_set=entry.label_set
+    )

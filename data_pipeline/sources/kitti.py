@@ -1,6 +1,7 @@
 """KITTI (Geiger et al. 2012): the object and odometry benchmarks, with the left colour camera.
 
-The vehicle frame is that of the LiDAR, lowered to the road.
+The vehicle frame is that of the LiDAR, lowered to the road. Point labels are SemanticKITTI's
+(Behley et al. 2019).
 """
 
 import dataclasses
@@ -13,10 +14,10 @@ import numpy as np
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
-from data_pipeline import calibration, damage, files, geometry, images
+from data_pipeline import calibration, classes, damage, files, geometry, images
 from data_pipeline.dataset import Dataset, LeftOut, Split
 from data_pipeline.errors import InputError
-from data_pipeline.frame import Box, Camera, Frame, Lidar
+from data_pipeline.frame import SEMANTICKITTI, Box, Camera, Frame, Lidar
 from data_pipeline.geometry import Transform
 
 CAMERA = "image_2"
@@ -55,7 +56,8 @@ def read(root: Path, *, need_lidar: bool = True) -> Dataset:
     for path in root.glob("ImageSets/*.txt"):
         if path.stem != "test":
             splits[path.stem] = list(_image_set(path))
-    return Dataset(root, "KITTI", Split.of("all", found), splits)
+    names = classes.LABEL_NAMES[SEMANTICKITTI]
+    return Dataset(root, "KITTI", Split.of("all", found), splits, label_names=names)
 
 
 def _image_set(path: Path) -> Iterator[str]:
@@ -141,7 +143,10 @@ class _Rig:
         except ValueError as error:
             raise InputError(f"{self.path}: the intrinsics in P2 {error}.") from error
         camera = Camera(CAMERA, image, size, self.intrinsics, self.ego_from_camera)
-        lidar = Lidar(points, EGO_FROM_LIDAR, 4)
+        labels = image.parent.parent / "labels" / f"{image.stem}.label"
+        lidar = Lidar(
+            points, EGO_FROM_LIDAR, 4, labels if labels.is_file() else None, label_set=SEMANTICKITTI
+        )
         return dataclasses.replace(frame, cameras=(camera,), lidar=lidar, boxes_only_in_view=True)
 
 

@@ -16,6 +16,14 @@ def confusion(
     return np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
 
 
+def by_class(
+    truth: Int[np.ndarray, "items"], predicted: Int[np.ndarray, "items"], classes: int
+) -> Int[np.ndarray, "classes 3"]:
+    """Each class's hits, true items and predicted items. A negative prediction is of no class."""
+    groups = truth[truth == predicted], truth, predicted[predicted >= 0]
+    return np.stack([np.bincount(group, minlength=classes) for group in groups], axis=1)
+
+
 def iou(counts: Int[np.ndarray, "truth predicted"]) -> Float[np.ndarray, "classes"]:
     """NaN for a class without ground truth."""
     hits, true, predicted = np.diag(counts), counts.sum(axis=1), counts.sum(axis=0)

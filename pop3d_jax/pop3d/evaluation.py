@@ -15,6 +15,7 @@ from pop3d_jax import hosts, presets
 from pop3d_jax.pop3d import protocols
 from pop3d_jax.pop3d.prediction import Predictor
 from pop3d_jax.pop3d.protocols import ranking
+from pop3d_jax.pop3d.protocols.points import Points
 from pop3d_jax.pop3d.protocols.protocol import Counts, Prompted
 from pop3d_jax.pop3d.scores import Scores
 from pop3d_jax.pop3d.tally import SEPARATOR, Question, Tally, merge, pack
@@ -45,8 +46,8 @@ def count(
     """Counts a part of the frames, on all of this host's devices.
 
     Args:
-        protocol: "raycast", "objects", "paper", "boxes" or "occ3d". Several share one prediction
-            of each frame.
+        protocol: A name of docs/evaluation.md, such as "objects", or the path of a class list.
+            Several share one prediction of each frame.
         prompts: Replaces the protocol's words for its classes; see `prompts.classifier`.
         labels: Occ3D's gts folder.
     """
@@ -101,6 +102,9 @@ def count(
         frames=len(split),
         frames_left_out=len(split.left_out),
         queries=len(queries),
+        class_lists=[
+            each.class_list.checksum for each in rules.values() if isinstance(each, Points)
+        ],
     )
     lists = {name: total.tolist() for name, total in totals.items()}
     return Tally(question, [frame.id for frame in frames], lists, ranked)

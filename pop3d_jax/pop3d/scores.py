@@ -2,7 +2,6 @@
 
 import dataclasses
 
-from data_pipeline import classes
 from pop3d_jax.metrics import scores
 from pop3d_jax.metrics.scores import table
 
@@ -20,7 +19,7 @@ class Scores(scores.Scores):
         return f", {self.queries} queries" if self.queries else ""
 
     def _tables(self) -> list[str]:
-        named = [n for n in classes.NAMES if any(n in each for each in self.per_class.values())]
+        named = list(dict.fromkeys(name for column in self.per_class.values() for name in column))
         counts = {name: f"{part} of {whole}" for name, (part, whole) in self.counts.items()}
         return [
             table("metric", list(self.metrics), {"%": self.metrics}, notes=counts),

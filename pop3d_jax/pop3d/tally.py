@@ -28,7 +28,7 @@ Value = TypeVar("Value")
 
 @dataclasses.dataclass(frozen=True)
 class Question:
-    """What all tallies of one evaluation share. `model` and `frame_ids` are checksums."""
+    """What all tallies of one evaluation share. The model, ids and lists are checksums."""
 
     model: str
     protocol: str  # Several are joined by `SEPARATOR`.
@@ -39,6 +39,7 @@ class Question:
     frames: int
     frames_left_out: int
     queries: int
+    class_lists: list[str] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass(frozen=True)

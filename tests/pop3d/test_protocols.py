@@ -1,6 +1,7 @@
 """Each protocol, on predictions whose scores are known."""
 
 import dataclasses
+import json
 import types
 
 import numpy as np
@@ -16,7 +17,7 @@ from data_pipeline.sources import occ3d, open_dataset
 from data_pipeline.targets import language, occupancy
 from data_pipeline.targets.occupancy import PAPER_GRID
 from pop3d_jax import pop3d
-from pop3d_jax.pop3d import prompts
+from pop3d_jax.pop3d import prompts, tally
 from pop3d_jax.pop3d.protocols import occ3d as occ3d_protocol
 
 
@@ -252,3 +253,13 @@ def test_mistakes_in_a_prompt_file_are_named(tmp_path, text, message):
 def test_no_frame_counts_twice(frame):
     with pytest.raises(InputError, match="a frame twice"):
         pop3d.evaluate(Painted(None, None), Split("twice", (frame, frame)))
+
+
+def test_a_part_from_before_there_were_several_protocols_still_merges(tmp_path):
+    question = {"model": "0", "protocol": "raycast", "prompts": None, "given_lidar": False}
+    question |= {"split": "val", "frame_ids": "0", "frames": 1, "frames_left_out": 0, "queries": 0}
+    counts = {"voxels": [[5, 1], [2, 1]], "seen": [[1, 0], [1, 1]], "rays": 4, "near": [1, 2, 3]}
+    stored = {"question": question, "frames": ["a"], "counts": counts, "ranked": []}
+    (tmp_path / "0.json").write_text(json.dumps({"format_version": 1, "tally": stored}))
+    metrics = tally.merge([tally.Tally.read(tmp_path / "0.json")]).metrics
+    assert (metrics["occupancy_iou"], metrics["lidar_ray"]) == (25, 50)

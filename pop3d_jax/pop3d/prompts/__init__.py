@@ -3,9 +3,9 @@
 import dataclasses
 import logging
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import Annotated, TypeAlias, TypeVar
 
 import numpy as np
 import pydantic
@@ -23,6 +23,9 @@ log = logging.getLogger(__name__)
 # From language features to class numbers.
 Classifier: TypeAlias = Callable[[Float[np.ndarray, "points d"]], Int[np.ndarray, "points"]]
 
+Phrases: TypeAlias = Annotated[list[Annotated[str, Field(pattern=r"\S")]], Field(min_length=1)]
+Content = TypeVar("Content", bound=pydantic.BaseModel)
+
 _BUILT_IN = {path.stem: path for path in Path(__file__).parent.glob("*.toml")}
 
 
@@ -30,7 +33,7 @@ class Prompts(pydantic.BaseModel, extra="forbid"):
     """A prompt file. Without templates, the model's own are used."""
 
     templates: tuple[Annotated[str, Field(pattern=r"\{\}")], ...] = ()
-    classes: dict[str, Annotated[list[Annotated[str, Field(pattern=r"\S")]], Field(min_length=1)]]
+    classes: dict[str, Phrases]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,20 +64,25 @@ def classifier(model: Predictor, prompts: str | Path) -> Classifier:
 
 
 def read(prompts: str | Path) -> Prompts:
-    path = _BUILT_IN.get(str(prompts), Path(prompts))
-    try:
-        content = Prompts.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
-    except pydantic.ValidationError as error:
-        raise InputError.of(f"{path} is no prompt file.", error) from error
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"Cannot read {path} as UTF-8 TOML: {error}. The built-in prompts are: "
-            f"{', '.join(sorted(_BUILT_IN))}."
-        ) from error
+    content = read_toml(Prompts, str(prompts), _BUILT_IN, "prompt file")
     known = classes.NAMES[: classes.FREE]
     if not content.classes or set(content.classes) - set(known):
-        raise InputError(f"Each class in {path} must be one of: {', '.join(known)}.")
+        raise InputError(f"Each class in {prompts} must be one of: {', '.join(known)}.")
     return content
+
+
+def read_toml(form: type[Content], name: str, built_in: Mapping[str, Path], noun: str) -> Content:
+    """Reads the built-in file of that `name`, or else the file at that path."""
+    path = built_in.get(name, Path(name))
+    try:
+        return form.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
+    except pydantic.ValidationError as error:
+        raise InputError.of(f"{path} is no {noun}.", error) from error
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot read {path} as UTF-8 TOML: {error}. The built-in {noun}s are: "
+            f"{', '.join(sorted(built_in))}."
+        ) from error
 
 
 def read_embeddings(path: Path) -> Closest:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from data_pipeline.errors import InputError
-from pop3d_jax.pop3d.protocols import objects, occ3d, paper, raycast
+from pop3d_jax.pop3d.prompts import class_lists
+from pop3d_jax.pop3d.protocols import objects, occ3d, paper, points, raycast
 from pop3d_jax.pop3d.protocols.protocol import Counts, Prompted, Protocol, Summary
 
 _BY_NAME: dict[str, type[Protocol]] = {
@@ -19,8 +20,10 @@ _BY_NAME: dict[str, type[Protocol]] = {
 def choose(
     names: Sequence[str | Path], prompts: str | Path | None, labels: Path | None
 ) -> dict[str, Protocol]:
-    """Each protocol under its name. An option that none of them takes is refused."""
-    chosen = {str(name): _create(str(name), prompts, labels) for name in names}
+    """Each protocol under its name, or that of its file. An option that none takes is refused."""
+    chosen = {Path(name).name: _create(str(name), prompts, labels) for name in names}
+    if len(chosen) < len(set(map(str, names))):
+        raise InputError("Two class lists have the same file name. Rename one.")
     if not chosen:
         raise InputError("Name at least one protocol.")
     for option, value, taker in ("prompts", prompts, Prompted), ("labels", labels, occ3d.Occ3D):
@@ -30,12 +33,15 @@ def choose(
 
 
 def summarise(name: str, counts: Counts) -> Summary:
-    return _BY_NAME[name].summarise(counts)
+    return _BY_NAME.get(name, points.Points).summarise(counts)
 
 
 def _create(name: str, prompts: str | Path | None, labels: Path | None) -> Protocol:
+    if name in class_lists.BUILT_IN or name.lower().endswith(".toml"):
+        return points.Points(class_lists.ClassList.read(name))
     if name not in _BY_NAME:
-        raise InputError(f"There is no protocol '{name}', only {', '.join(_BY_NAME)}.")
+        known = ", ".join([*_BY_NAME, *class_lists.BUILT_IN])
+        raise InputError(f"There is no protocol '{name}'. Give a .toml file, or one of: {known}.")
     kind = _BY_NAME[name]
     if issubclass(kind, occ3d.Occ3D):
         return kind(prompts, labels)
