@@ -154,7 +154,8 @@ def _parser() -> argparse.ArgumentParser:
         nargs="+",
         action="extend",
         metavar="NAME",
-        help="one or more of raycast (default), objects, paper, boxes and occ3d",
+        help="one or more of raycast (default), objects, semantickitti, semantickitti-11, paper, "
+        "boxes, occ3d, or a class list's .toml file",
     )
     evaluate.add_argument(
         "--prompts", help="the classes' words: paper, plain, a .toml file or zeroshot_weights.pth"
