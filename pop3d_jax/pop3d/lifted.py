@@ -6,19 +6,26 @@ import zlib
 
 import numpy as np
 from jaxtyping import Float
+from scipy.spatial import KDTree
 
 from data_pipeline import geometry
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
 from data_pipeline.targets import language
 from pop3d_jax.backbones.pretrained import Checkpoint
+from pop3d_jax.pop3d import pooling
 from pop3d_jax.pop3d.prediction import Prediction
 from pop3d_jax.pop3d.recipe import Recipe
 from pop3d_jax.teachers import QueryScorer, TextEncoder, image_teacher
 
+_ROUNDING_METRES = 1e-3  # A point this close to a return is that return.
+
 
 class LiftedTeacher:
-    """Needs no training, but takes its geometry from the sweep. Unseen points have no feature."""
+    """Needs no training, but takes its geometry from the sweep. Unseen points have no feature.
+
+    With `targets.foreground`, the returns' features are pooled. The paper reads each alone.
+    """
 
     needs_lidar = True
 
@@ -27,6 +34,7 @@ class LiftedTeacher:
             raise InputError("This preset runs no teacher, so there is none to read.")
         self._recipe = recipe
         self._teacher = image_teacher(recipe.teacher)
+        self._pools = recipe.targets.foreground and recipe.data.storage.form == "maps"
 
     @functools.cached_property
     def scorer(self) -> QueryScorer:
@@ -43,6 +51,7 @@ class LiftedTeacher:
             recipe.data.storage.form,
             vars(recipe.model.grid),
             *(["keep_aspect"] if recipe.teacher.keep_aspect else []),
+            *(["pooled"] if self._pools else []),
         )
         return f"{zlib.crc32(json.dumps(facts, sort_keys=True).encode()):08x}"
 
@@ -64,7 +73,7 @@ class LiftedTeacher:
         ego_from_voxel = frame.ego_from_grid(grid) @ grid.metres_from_voxel
         maps = functools.cache(lambda: self._teacher(frame.read_images()))
 
-        def features_at(points: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "points d"]:
+        def read(points: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "points d"]:
             pairs = language.pair(points, views := frame.read_views())
             if self._recipe.data.storage.form == "maps":
                 rows = language.read_maps(maps(), pairs)
@@ -75,6 +84,18 @@ class LiftedTeacher:
             np.add.at(mean, pairs.point, rows / np.bincount(pairs.point)[pairs.point, None])
             return mean
 
+        @functools.cache
+        def pooled() -> tuple[KDTree, Float[np.ndarray, "returns d"]]:
+            returns, features = pooling.in_view(frame, read, self.patches(frame))
+            return KDTree(returns), features
+
+        def read_pooled(points: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "points d"]:
+            (returns, at_returns), features = pooled(), read(points)
+            distance, index = returns.query(points, distance_upper_bound=_ROUNDING_METRES)
+            features[np.isfinite(distance)] = at_returns[index[np.isfinite(distance)]]
+            return features
+
+        features_at = read_pooled if self._pools else read
         points = frame.points_in_ego()
         points = geometry.transform(np.linalg.inv(ego_from_voxel), points[~np.isnan(points[:, 0])])
         occupied = geometry.voxelise(grid.shape, points)
