@@ -12,10 +12,11 @@ from data_pipeline.errors import InputError
 from data_pipeline.frame import Box, Lidar
 from data_pipeline.sources import open_dataset
 from data_pipeline.sources.occ3d import GRID
-from pop3d_jax import pop3d
+from pop3d_jax import cli, pop3d
 from pop3d_jax.pop3d import evaluation, tally
 from pop3d_jax.pop3d.closed_set import ClassScorer
 from pop3d_jax.pop3d.protocols import objects
+from tests import tiny
 
 CAR, PERSON, WALL = (classes.NAMES.index(name) for name in ("car", "pedestrian", "manmade"))
 
@@ -179,3 +180,17 @@ def test_protocols_share_predictions_and_add_up_from_parts(street_folder, tmp_pa
     together.save(tmp_path / "scores")
     found, total = json.loads((tmp_path / "scores").read_text())["counts"]["found_vehicles"]
     assert f"{100 * found / total:.1f}   {found} of {total}\n" in str(together)
+
+
+def test_a_teacher_is_scored_on_the_command_line(teacher_folder, street_folder, tmp_path):
+    words = ["evaluate", "teacher:cpu", "--data", street_folder, *tiny.flags(teacher_folder)]
+    words += ["--protocol", "raycast", "objects", "--out", tmp_path / "scores.json"]
+    assert cli.main(list(map(str, words))) == 0
+    scores = json.loads((tmp_path / "scores.json").read_text())
+    assert "found_vehicles" in scores["metrics"] and "occupancy_iou" not in scores["metrics"]
+
+
+def test_an_empty_prediction_finds_nothing(untrained, scene):
+    prediction = pop3d.load(untrained).predict(scene(("car", 10, 0, 0)))
+    empty = dataclasses.replace(prediction, occupancy=np.zeros_like(prediction.occupancy))
+    assert [each.found for each in objects.outcomes(empty)] == [False]
