@@ -33,13 +33,19 @@ def stage(name: str, data: Path, folder: Path) -> None:
 
 
 def height(folder: Path) -> None:
-    """32 simulated streets, each with a rig of its own height. The last 8 are held out."""
+    """32 still, level streets, each with a rig of its own height. The last 8 are held out."""
     data, size, preset = folder / "heights", (168, 336), 1.7
     if not data.exists():
         heights = np.random.default_rng(0).uniform(preset - 0.7, preset + 0.7, 32).tolist()
         with files.atomically(data) as scratch:
             street.write_drives(
-                scratch, drives=32, frames_per_drive=1, image_size=size, camera_heights=heights
+                scratch,
+                drives=32,
+                frames_per_drive=1,
+                image_size=size,
+                camera_heights=heights,
+                traffic=False,
+                slope=0,
             )
             for name, drives in ("train", range(24)), ("val", range(24, 32)):
                 lines = "".join(f"street-{drive:02d}\n" for drive in drives)

@@ -26,7 +26,13 @@ def simulate(folder: Path, seed: int = 0) -> Path:
     if not folder.exists():
         with files.atomically(folder) as scratch:
             street.write_drives(
-                scratch, drives=DRIVES, frames_per_drive=FRAMES, image_size=(2, 4), seed=seed
+                scratch,
+                drives=DRIVES,
+                frames_per_drive=FRAMES,
+                image_size=(2, 4),
+                seed=seed,
+                traffic=False,
+                slope=0,
             )
             names = [f"street-{drive:02d}\n" for drive in range(DRIVES)]
             (scratch / "splits/train.txt").write_text("".join(names[:-HELD_OUT]))

@@ -45,7 +45,14 @@ def frame(setting: Setting) -> Iterator[Frame]:
         return dataclasses.replace(camera, size=(900, 1600), intrinsics=intrinsics)
 
     with tempfile.TemporaryDirectory() as folder:
-        street.write_drives(Path(folder, "s"), drives=2, frames_per_drive=1, image_size=(90, 160))
+        street.write_drives(
+            Path(folder, "s"),
+            drives=2,
+            frames_per_drive=1,
+            image_size=(90, 160),
+            traffic=False,
+            slope=0,
+        )
         small = open_dataset(Path(folder, "s")).frames[0]
         yield dataclasses.replace(small, cameras=tuple(map(enlarged, small.cameras)))
 

@@ -29,6 +29,7 @@ CAB = mirrored((0, 0, 1), (0, 1, 0.94), (0.8, 1, 0.94), (1, 0.45, 1), (1, 0, 1))
 PAINTS = ["#e8e8e8", "#b4b8be", "#2a2c32", "#b81c1c", "#1e48a0", "#747a82", "#dcb01e", "#24644a"]
 WALLS = ["#a45a42", "#d8c8a4", "#b8b4ac", "#8a4c3c", "#e0dace", "#c8a070", "#94a2ac", "#c48c78"]
 GREENS = ["#3e7028", "#528430", "#2e5e26", "#648e34"]
+TROUSERS, SKINS = ["#26324e", "#222226", "#6a5c48"], ["#e4b494", "#b47c58", "#6e4630"]
 STEEL, RUBBER = "#5c6268", "#18181a"
 FOLIAGE = Skin("leaves", "leaves", "leaves", "leaves")
 
@@ -69,9 +70,14 @@ def truck(rng: Generator) -> Thing:
     return Thing("vehicle.truck", solids + _wheels((-2.0, 2.5), 2.3, 0.92))
 
 
-def pedestrian(rng: Generator) -> Thing:
-    coat, trousers = rng.choice(PAINTS), rng.choice(["#26324e", "#222226", "#6a5c48"])
-    skin, stride = rng.choice(["#e4b494", "#b47c58", "#6e4630"]), rng.uniform(0, 0.12)
+def vehicle(rng: Generator) -> Thing:
+    return (car, bus, truck)[rng.choice(3, p=(0.8, 0.1, 0.1))](rng)
+
+
+def bystander(rng: Generator) -> Thing:
+    """A figure without joints, for a street without traffic."""
+    coat, trousers = rng.choice(PAINTS), rng.choice(TROUSERS)
+    skin, stride = rng.choice(SKINS), rng.uniform(0, 0.12)
     solids = [
         Solid(POST, (0, 0, 0.84), (0.26, 0.4, 0.62), coat),
         Solid(BALL, (0.01, 0, 1.45), (0.23, 0.21, 0.29), skin),

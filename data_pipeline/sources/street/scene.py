@@ -5,6 +5,7 @@ box and its texture coordinates.
 """
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -13,7 +14,6 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.spatial import ConvexHull
 
-from data_pipeline import geometry
 from data_pipeline.geometry import Transform, upright_pose
 
 Vector: TypeAlias = tuple[float, float, float]
@@ -50,10 +50,12 @@ class Solid:
     size: Vector
     paint: str  # A colour, which shows wherever the texture is transparent.
     skin: Skin = Skin()
+    lean: float = 0.0  # How far the top is ahead of the underside.
 
-    @property
+    @functools.cached_property
     def thing_from_unit(self) -> Transform:
         matrix = np.diag([*self.size, 1.0])
+        matrix[0, 2] = self.lean
         matrix[:3, 3] = np.subtract(self.base, np.multiply(self.size, (0.5, 0.5, 0)))
         return matrix
 
@@ -69,10 +71,23 @@ class Thing:
     def at(self, x: float, y: float, z: float = 0.0, yaw: float = 0.0) -> "Thing":
         return dataclasses.replace(self, world_from_thing=upright_pose((x, y, z), yaw))
 
+    @functools.cached_property
+    def world_from_unit(self) -> Float[np.ndarray, "solids 4 4"]:
+        return self.world_from_thing @ np.array([solid.thing_from_unit for solid in self.solids])
+
     def bounds(self) -> Float[np.ndarray, "2 3"]:
         """The lower and the upper corner, in the thing's own frame."""
-        corners = np.vstack([geometry.transform(s.thing_from_unit, CORNERS) for s in self.solids])
-        return np.stack([corners.min(axis=0), corners.max(axis=0)])
+        corners = _corners(np.array([solid.thing_from_unit for solid in self.solids]))
+        return np.stack([corners.min(axis=(0, 1)), corners.max(axis=(0, 1))])
+
+    def extents(self) -> Float[np.ndarray, "solids 2 3"]:
+        """The lower and the upper corner of each solid, in the world frame."""
+        corners = _corners(self.world_from_unit)
+        return np.stack([corners.min(axis=1), corners.max(axis=1)], axis=1)
+
+
+def _corners(frame_from_unit: Float[np.ndarray, "solids 4 4"]) -> Float[np.ndarray, "solids 8 3"]:
+    return CORNERS @ frame_from_unit[:, :3, :3].swapaxes(1, 2) + frame_from_unit[:, None, :3, 3]
 
 
 class Scene:
@@ -81,12 +96,8 @@ class Scene:
     def __init__(self, things: Sequence[Thing]) -> None:
         self.things = things
         self.solids = [solid for thing in things for solid in thing.solids]
-        self.world_from_unit: Float[np.ndarray, "solids 4 4"] = np.stack(
-            [t.world_from_thing @ solid.thing_from_unit for t in things for solid in t.solids]
-        )
-        self.corners: Float[np.ndarray, "solids 8 3"] = np.stack(
-            [geometry.transform(matrix, CORNERS) for matrix in self.world_from_unit]
-        )
+        self.world_from_unit = np.concatenate([thing.world_from_unit for thing in things])
+        self.corners = _corners(self.world_from_unit)
         counts = [len(solid.shape) for solid in self.solids]
         self.first_face: Int[np.ndarray, "solids+1"] = np.cumsum([0, *counts])
         self.solid_of_face = np.repeat(np.arange(len(counts)), counts)

@@ -1,5 +1,7 @@
 """Colours for the faces that rays hit: texture, sun, shadow, haze and sky."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from PIL import Image, ImageColor
@@ -7,7 +9,7 @@ from PIL import Image, ImageColor
 from data_pipeline import geometry
 from data_pipeline.geometry import Transform
 from data_pipeline.sources.street import casting, textures
-from data_pipeline.sources.street.scene import CORNERS, Scene
+from data_pipeline.sources.street.scene import CORNERS, Scene, Thing
 
 HORIZON, ZENITH = np.array([[0.82, 0.88, 0.95], [0.3, 0.52, 0.88]], np.float32)[..., None, None]
 HAZE = 500.0  # The depth at which half of a colour is the horizon's, in metres.
@@ -15,24 +17,53 @@ SKY_DEPTH = 1000.0
 SUN_DISTANCE = 3 * SKY_DEPTH  # Every shaded point lies well in front of it.
 
 
-class Shader:
-    """Renders one scene under one sun, with shadows from x = -40 to `length` + 40."""
+class Sun:
+    """A distant camera whose view decides the shadows from x = -40 to `length` + 40."""
 
     def __init__(
-        self, scene: Scene, sun: Float[np.ndarray, "3"], length: float, texel: float
+        self, still: Sequence[Thing], direction: Float[np.ndarray, "3"], length: float, texel: float
     ) -> None:
-        """`sun` is the unit vector towards it, and `texel` the grain of shadows in metres."""
+        """`direction` is the unit vector towards it, and `texel` the grain of shadows in metres."""
+        self.direction, self.texel = direction, texel
+        down = np.cross(-direction, (1, 0, 0)) / np.hypot(direction[1], direction[2])
+        axes = np.cross(down, -direction), down, -direction
+        self._world_from_sun = np.eye(4)
+        self._world_from_sun[:3] = np.column_stack([*axes, SUN_DISTANCE * direction])
+        sun_from_world = np.linalg.inv(self._world_from_sun)[:3]
+
+        uv, _ = geometry.project(sun_from_world, CORNERS * (length + 80, 50, 6) - (40, 25, 0))
+        lower, step = uv.min(axis=0), texel / SUN_DISTANCE
+        u, v = (np.arange(lower[i] + step / 2, uv[:, i].max(), step) for i in range(2))
+        pixel_from_sun = np.vstack([np.column_stack([np.eye(2), -lower]) / step, (0, 0, 1)])
+        self.pixel_from_world = (pixel_from_sun @ sun_from_world).astype(np.float32)
+        self._rays = casting.fan(u, v[:, None])
+        self._still = self._see(still)
+
+    def shadow_map(self, moving: Sequence[Thing]) -> Float[np.ndarray, "rows cols"]:
+        """The inverse depth of what it lights. Only what moves is cast anew."""
+        return np.maximum(self._still, self._see(moving)) if moving else self._still
+
+    def _see(self, things: Sequence[Thing]) -> Float[np.ndarray, "rows cols"]:
+        inverse_depth = casting.cast(Scene(things), self._world_from_sun, self._rays).inverse_depth
+        inverse_depth[[0, -1]] = inverse_depth[:, [0, -1]] = 0  # Whatever is off the map is lit.
+        return inverse_depth
+
+
+class Shader:
+    """Renders one instant of a scene. `moving` are those of its things that `sun` has not seen."""
+
+    def __init__(self, scene: Scene, sun: Sun, moving: Sequence[Thing]) -> None:
         self.scene = scene
         normals = scene.planes[:, :3].astype(np.float32)
-        cosine = np.maximum(normals @ sun.astype(np.float32), 0)
+        cosine = np.maximum(normals @ sun.direction.astype(np.float32), 0)
         self.sunlight = 0.55 * cosine
         self.skylight = 0.64 + 0.08 * normals[:, 0] + 0.1 * np.minimum(normals[:, 2], 0)
         paints = [ImageColor.getrgb(solid.paint) for solid in scene.solids]
         self.paint = np.array(paints, np.float32)[scene.solid_of_face].T / 255
         self.texture, self.texel_from_world = _texture_maps(scene)
-        self.shadow_map, self.shadow_from_world = _shadow_map(scene, sun, length, texel)
+        self.shadow_map, self.shadow_from_world = sun.shadow_map(moving), sun.pixel_from_world
         # A face that slopes away from the sun would otherwise shade itself within a texel.
-        self.shadow_bias = 1.5 * texel / np.maximum(cosine, 0.1)
+        self.shadow_bias = 1.5 * sun.texel / np.maximum(cosine, 0.1)
 
     def render(
         self, world_from_camera: Transform, rays: Float[np.ndarray, "3 rows cols"]
@@ -95,21 +126,3 @@ def _texture_maps(scene: Scene) -> tuple[Int[np.ndarray, "faces"], Float[np.ndar
     return by_direction[scene.solid_of_face, direction], np.moveaxis(maps, 0, -1).astype(
         np.float32, "C"
     )
-
-
-def _shadow_map(
-    scene: Scene, sun: Float[np.ndarray, "3"], length: float, texel: float
-) -> tuple[Float[np.ndarray, "rows cols"], Float[np.ndarray, "3 4"]]:
-    """Inverse depth as a distant camera in the sun sees it, and the projection to its pixels."""
-    down = np.cross(-sun, (1, 0, 0)) / np.hypot(sun[1], sun[2])
-    world_from_sun = np.eye(4)
-    world_from_sun[:3] = np.column_stack([np.cross(down, -sun), down, -sun, SUN_DISTANCE * sun])
-    sun_from_world = np.linalg.inv(world_from_sun)[:3]
-
-    uv, _ = geometry.project(sun_from_world, CORNERS * (length + 80, 50, 6) - (40, 25, 0))
-    lower, step = uv.min(axis=0), texel / SUN_DISTANCE
-    u, v = (np.arange(lower[i] + step / 2, uv[:, i].max(), step) for i in range(2))
-    inverse_depth = casting.cast(scene, world_from_sun, casting.fan(u, v[:, None])).inverse_depth
-    inverse_depth[[0, -1]] = inverse_depth[:, [0, -1]] = 0  # Whatever is off the map is lit.
-    pixel_from_sun = np.vstack([np.column_stack([np.eye(2), -lower]) / step, (0, 0, 1)])
-    return inverse_depth, (pixel_from_sun @ sun_from_world).astype(np.float32)

@@ -2,7 +2,9 @@
 
 import collections
 import hashlib
+import itertools
 import json
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from data_pipeline.classes import CATEGORIES
 from data_pipeline.geometry import Transform, upright_pose
 from data_pipeline.sources.nuscenes import LIDAR
 from data_pipeline.sources.nuscenes.tables import Row
-from data_pipeline.sources.street.scene import Scene
+from data_pipeline.sources.street.scene import Thing
 
 RELEASE = "v1.0-street"
 BOX_MARGIN = np.array([0.05, 0.05, 0.01])  # Metres. Thin below, to leave out the ground.
@@ -67,13 +69,22 @@ class Writer:
         self._add("lidarseg", sample, sample_data_token=row["token"], filename=filename)
 
     def add_boxes(
-        self, sample: str, scene: Scene, thing_of_point: Int[np.ndarray, "points"]
+        self,
+        sample: str,
+        things: Mapping[int, Thing],
+        moving: Container[int],
+        thing_of_point: Int[np.ndarray, "points"],
     ) -> None:
-        """Annotates every movable thing that the sweep touched."""
+        """Annotates every movable thing that the sweep touched, by its number in the drive.
+
+        What is `moving` gets a box even while hidden, so that its boxes always show its speed.
+        """
         drive = self.tables["sample"][sample]["scene_token"]
-        for index, count in sorted(collections.Counter(thing_of_point.tolist()).items()):
-            thing = scene.things[index]
-            if thing.category.startswith(("flat", "static")):
+        counts = collections.Counter(thing_of_point.tolist())
+        for index, thing in things.items():
+            if thing.category.startswith(("flat", "static")) or not (
+                counts[index] or index in moving
+            ):
                 continue
             lower, upper = thing.bounds()
             category = self._token("category", thing.category)
@@ -83,17 +94,17 @@ class Writer:
                 sample_token=sample,
                 instance_token=self._add("instance", (drive, index), category_token=category),
                 size=(upper - lower + 2 * BOX_MARGIN)[[1, 0, 2]].tolist(),  # Width comes first.
-                num_lidar_pts=count,
+                num_lidar_pts=counts[index],
                 **_pose(thing.world_from_thing @ upright_pose((lower + upper) / 2, 0)),
             )
 
-    def add_map(self, drive: str, scene: Scene) -> None:
+    def add_map(self, drive: str, things: Sequence[Thing]) -> None:
         """As the map expansion has it. The road is one slab, with a hole for each on top of it."""
         nodes: list[Row] = []
 
         def outlines(*categories: str) -> list[list[int]]:
             start = len(nodes)
-            for thing in filter(lambda thing: thing.category in categories, scene.things):
+            for thing in filter(lambda thing: thing.category in categories, things):
                 (west, south, _), (east, north, _) = thing.bounds().tolist()
                 for x, y in (west, south), (east, south), (east, north), (west, north):
                     nodes.append({"token": len(nodes), "x": x, "y": y})
@@ -115,6 +126,14 @@ class Writer:
         self._file(f"maps/expansion/{drive}.json").write_text(json.dumps(content))
 
     def finish(self, splits: dict[str, list[str]]) -> None:
+        _link(self.tables["sample"].values(), "scene_token")
+        tracks = _link(self.tables["sample_annotation"].values(), "instance_token")
+        for instance, track in tracks.items():
+            self.tables["instance"][instance].update(
+                nbr_annotations=len(track),
+                first_annotation_token=track[0]["token"],
+                last_annotation_token=track[-1]["token"],
+            )
         for name, rows in self.tables.items():
             self._file(f"{RELEASE}/{name}.json").write_text(json.dumps(list(rows.values())))
         for name, drives in splits.items():
@@ -148,6 +167,18 @@ class Writer:
     def _file(self, name: str) -> Path:
         (self.root / name).parent.mkdir(parents=True, exist_ok=True)
         return self.root / name
+
+
+def _link(rows: Iterable[Row], key: str) -> dict[str, list[Row]]:
+    """Chains the rows that share a `key` by `prev` and `next`, and returns the chains."""
+    chains = collections.defaultdict(list)
+    for row in rows:
+        row.update(prev="", next="")
+        chains[row[key]].append(row)
+    for chain in chains.values():
+        for earlier, later in itertools.pairwise(chain):
+            earlier["next"], later["prev"] = later["token"], earlier["token"]
+    return chains
 
 
 def _pose(matrix: Transform) -> Row:

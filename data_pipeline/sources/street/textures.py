@@ -9,6 +9,7 @@ from scipy import ndimage
 
 SIZE = 128
 GLASS, GLINT, TRIM, SEAM, CHROME = "#1a242e", "#41566a", "#141416", "#0007", "#c4c8cc"
+HAIR = "#2c2018"
 
 
 class _Sketch:
@@ -83,6 +84,7 @@ def _facade(grain: float, frame: str, half_width: float) -> _Sketch:
 def atlas() -> tuple[dict[str, int], Float[np.ndarray, "textures up right 4"]]:
     """The index of each texture by name, and all of them, from 0 to 1."""
     grille = [(31, z, 69, z + 1) for z in (52, 59, 66)]
+    eyes = [(x, 52, x + 16, 60) for x in (24, 60)]
     entrance = _Sketch(0.04).box("#0005", (0, 0, 100, 10)).box("#e4e0d6", (7, 22, 63, 78))
     entrance.window(9, 25, 34, 75).window(36, 25, 61, 75).box("#e4e0d6", (71, 0, 91, 78))
     sketches = {
@@ -104,6 +106,11 @@ def atlas() -> tuple[dict[str, int], Float[np.ndarray, "textures up right 4"]]:
         "bus end": _Sketch().window(6, 42, 94, 88).box("#fec", (6, 14, 22, 22), (78, 14, 94, 22)),
         "ribs": _Sketch().box("#0003", *((x, 0, x, 100) for x in range(0, 100, 10))),
         "cone": _Sketch().box("#f4f4f4", (0, 30, 100, 45), (0, 60, 100, 75)),
+        "cloth": _Sketch(0.16, 5),
+        "jacket": _Sketch(0.16, 5).shape("#e8e4dc", (44, 0), (56, 0), (62, 95), (38, 95)),
+        "hair": _Sketch().box(HAIR, (0, 22, 100, 100)),
+        "profile": _Sketch().box(HAIR, (0, 72, 100, 100), (0, 30, 45, 100)),
+        "face": _Sketch().box(HAIR, (0, 76, 100, 100), *eyes).box("#0006", (36, 22, 64, 28)),
     }
     images = np.stack([np.asarray(sketch.image, np.float32) for sketch in sketches.values()])
     return {name: index for index, name in enumerate(sketches)}, images / 255
