@@ -29,11 +29,12 @@ from pop3d_jax.training.monitor import Report
 VARIANTS: dict[str, dict[str, Any]] = {
     "cpu": {},
     "no-earlier-frames": {"model.depth.matcher": ""},
+    "no-alignment": {"model.depth.align": False},
+    "no-ray-ends": {"model.depth.end_rays": False},
     "no-depth-head": {"model.depth": None},
+    "by-area": {"targets.by_object": False},
     "no-image-shortcut": {"model.image_shortcut": False},
     "no-language-cleaning": {"targets.favour_rare": False, "targets.foreground": False},
-    "weak-decay": {"optimiser.weight_decay": 0.01},
-    "no-mirror": {"augmentation.mirror": False},
     # The teacher, the backbone, the widths and the scoring of queries stay those of `cpu`.
     "paper": {
         "model.grid": dataclasses.asdict(PAPER_GRID),
@@ -47,11 +48,15 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "targets.standardise": False,
         "targets.favour_rare": False,
         "targets.foreground": False,
+        "targets.by_object": False,
         "augmentation.mirror": False,
         "optimiser.weight_decay": 0.01,
     },
 }
-SHOWN = "occupancy_iou", "lidar_ray", "retrieval_map_visible", "miou", "lidar_miou", "minutes"
+SHOWN = (
+    *("found_people", "found_moving", "found_parked", "object_precision"),
+    *("occupancy_iou", "lidar_ray", "retrieval_map_visible", "miou", "lidar_miou", "minutes"),
+)
 
 
 class CachedModel(pop3d.Model):
@@ -87,7 +92,8 @@ def scores(variant: str, seed: int, options: argparse.Namespace) -> dict[str, fl
         evaluate = functools.partial(pop3d.evaluate, model, model.frames)
         if options.lidarseg:
             metrics |= evaluate(protocol="paper", prompts="plain").metrics
-        metrics |= evaluate(retrieval.read(options.retrieval) if options.retrieval else ()).metrics
+        queries = retrieval.read(options.retrieval) if options.retrieval else ()
+        metrics |= evaluate(queries, protocol=("raycast", "objects")).metrics
         files.write_json(result, metrics)
     return json.loads(result.read_text())
 

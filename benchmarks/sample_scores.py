@@ -7,6 +7,7 @@ The validation split must hold at least two drives.
 
 import argparse
 import dataclasses
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,8 @@ from data_pipeline.dataset import Split
 from data_pipeline.frame import Frame
 from data_pipeline.targets import occupancy
 from pop3d_jax import pop3d
+from pop3d_jax.pop3d.prediction import Predictor
+from pop3d_jax.pop3d.protocols import objects
 from pop3d_jax.pop3d.protocols.raycast import Raycast
 
 
@@ -58,6 +61,18 @@ def ray_score_of_the_sweep(val: Split) -> float:
     return 100 * Raycast.summarise(totals).geometry["lidar_ray"]
 
 
+def found_only_without_earlier_frames(model: Predictor, val: Split, alone: Split) -> str:
+    kept = [
+        with_them.found
+        for frames in zip(val, alone, strict=True)
+        for with_them, without in zip(
+            *(objects.outcomes(model.predict(f)) for f in frames), strict=True
+        )
+        if without.found
+    ]
+    return f"{kept.count(False)} of {len(kept)}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
@@ -67,11 +82,14 @@ def main() -> None:
 
     train, val = pop3d.open_dataset(options.data).training_splits()
     model, queries = pop3d.load(options.model), retrieval.read(options.retrieval)
-    print(f"Its own images. {pop3d.evaluate(model, val, queries)}\n")
-    swapped = pop3d.evaluate(model, with_another_drives_images(val), queries)
-    print(f"Another drive's images. {swapped}\n")
+    scores = functools.partial(
+        pop3d.evaluate, model, queries=queries, protocol=("raycast", "objects")
+    )
+    print(f"Its own images. {scores(val)}\n")
+    print(f"Another drive's images. {scores(with_another_drives_images(val))}\n")
     alone = Split(val.name, tuple(dataclasses.replace(frame, earlier=()) for frame in val))
-    print(f"Without earlier frames. {pop3d.evaluate(model, alone, queries)}\n")
+    print(f"Without earlier frames. {scores(alone)}\n")
+    print(f"Lost to earlier frames: {found_only_without_earlier_frames(model, val, alone)}")
     print(f"Best fixed grid: occupancy_iou {best_fixed_grid_iou(train, val):.1f}")
     print(f"The voxelised sweep: lidar_ray {ray_score_of_the_sweep(val):.1f}")
 

@@ -24,7 +24,12 @@ def get_config() -> ConfigDict:
     config.log_every = 20
     config.validate_every = 2_000
     config.checkpoint_every = 500
-    adamw = OptimiserSpec(learning_rate=2e-4, warmup_steps=500, factors={"backbone": 0.1})
+    adamw = OptimiserSpec(
+        learning_rate=2e-4,
+        warmup_steps=500,
+        factors={"backbone": 0.1, "pixel_language": 0.03},  # Both start near their best.
+        undecayed=("pixel_language", "surface_gate"),
+    )
     config.optimiser = dataclasses.asdict(adamw)
     config.mesh = {"data": 0, "model": 1, "shard_state": False}
 
@@ -48,6 +53,7 @@ def get_config() -> ConfigDict:
         "standardise": True,
         "favour_rare": True,
         "foreground": True,
+        "by_object": True,
     }
     config.augmentation = {"distort_images": False, "mirror": True}
 
@@ -81,7 +87,12 @@ def get_config() -> ConfigDict:
             "dropout": 0.1,
             "camera_embeddings": 0,
         },
-        "depth": {"width": 128, "matcher": "timm/resnet18.a1_in1k"},
+        "depth": {
+            "width": 128,
+            "matcher": "timm/resnet18.a1_in1k",
+            "align": True,
+            "end_rays": True,
+        },
         "occupancy_head": {"hidden": 512, "blocks": 1},
         "language_head": {"hidden": 1024, "blocks": 1},
         "image_shortcut": True,

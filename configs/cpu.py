@@ -12,10 +12,10 @@ def get_config() -> ConfigDict:
     return presets.load(
         "base",
         {
-            "epochs": 700 / 52,  # Tuned as 700 steps on 52 frames.
+            "epochs": 17.0,
             "min_steps": 100,
             "batch_size": 1,
-            "validate_every": 350,
+            "validate_every": 500,
             "checkpoint_every": 200,
             "optimiser.learning_rate": 2e-3,
             "optimiser.warmup_steps": 30,
@@ -24,7 +24,7 @@ def get_config() -> ConfigDict:
             "data.cache_backbone": True,
             "targets.occupancy_rows": 16_384,
             "model.rematerialise": False,
-            "targets.language_rows": 2_048,
+            "targets.language_rows": 4_096,
             "model.backbone.image_size": (336, 588),
             "model.backbone.frozen": True,
             "model.voxels_per_cell": (4, 4, 1),

@@ -24,6 +24,8 @@ def get_config() -> ConfigDict:
             "batch_size": 8,
             "optimiser.learning_rate": 2e-4,
             "optimiser.warmup_steps": 500,
+            "optimiser.factors": {"backbone": 0.1},
+            "optimiser.undecayed": (),
             "data.storage.form": "rows",
             "teacher.name": "openai/clip-vit-base-patch16",
             "teacher.smoother": "",
@@ -44,6 +46,7 @@ def get_config() -> ConfigDict:
                 "standardise": False,
                 "favour_rare": False,
                 "foreground": False,
+                "by_object": False,
             },
             "augmentation": {"distort_images": True, "mirror": False},
             "model": {

@@ -36,6 +36,11 @@ class Views(NamedTuple):
     image_sizes: Int[np.ndarray, "cameras 2"]
     ignored: Bool[np.ndarray, "cameras rows cols"]  # Coarse cells: masked, or beyond the lens.
 
+    @property
+    def eyes(self) -> Float[np.ndarray, "cameras 3"]:
+        """Where the cameras are, in the vehicle frame."""
+        return -np.linalg.solve(self.image_from_ego[..., :3], self.image_from_ego[..., 3:])[..., 0]
+
     def usable(
         self, camera: int, uv: Float[np.ndarray, "*points 2"]
     ) -> Bool[np.ndarray, "*points"]:

@@ -64,6 +64,7 @@ class Builder(abc.ABC, Generic[Item]):
     """Turns items into stored examples, one each."""
 
     name: ClassVar[str]
+    derived: ClassVar[bool] = False  # Whether it reads only what another builder's key covers.
     features: "tfds.features.FeaturesDict"
     settings: dict[str, Any]  # Everything besides the item that determines its example.
 

@@ -13,6 +13,7 @@ _ROUGHNESS = 0.2  # Metres. A kerb is lower, and the body of a car is higher.
 _SLACK = 0.45  # Metres by which a slope may rise above the rough floor.
 _LINK = 0.4  # Metres between returns of one thing. At 0.7, a person merges with the next.
 _SQUASH = np.array([1, 1, 1 / 3])  # A LiDAR's rings lie further apart than its returns in a ring.
+_EVENNESS = 0.7  # At 1, every stray leaf would be drawn as often as a bus.
 
 
 class Segments(NamedTuple):
@@ -35,6 +36,19 @@ def of(points_in_ego: Float[np.ndarray, "points 3"]) -> Segments:
     standing = points_in_ego[:, 2] > floor + _ROUGHNESS
     labels[standing] = 1 + _clusters(points_in_ego[standing] * _SQUASH)
     return Segments(labels.astype(np.int32), floor.astype(np.float32))
+
+
+def by_object(
+    labels: Int[np.ndarray, "points"],
+    among: Bool[np.ndarray, "points"],
+    count: int,
+    rng: np.random.Generator,
+) -> Int[np.ndarray, "drawn"]:
+    """Draws `count` rows, if there are any, so that a person is not lost beside a wall."""
+    if not len(rows := np.flatnonzero(among)):
+        return rows
+    weights = np.bincount(labels[rows])[labels[rows]] ** -_EVENNESS
+    return rng.choice(rows, count, p=weights / weights.sum())
 
 
 def rough_floor(points: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "points"]:

@@ -74,5 +74,5 @@ def test_an_installed_copy_runs_the_demo(source, wheel, repository, teacher_fold
     size = "--drives=2", "--frames-per-drive=2"
     run(environment / "bin/pop3d", "demo", *size, *tiny.flags(teacher_folder), cwd=tmp_path)
     scores = json.loads((tmp_path / "runs/demo/scores.json").read_text())
-    assert (scores["frames"], [*scores["retrieval_ap_visible"]]) == (2, ["car"])
+    assert scores["frames"] == 2 and scores["counts"]["found_vehicles"][1] > 0
     assert Image.open(tmp_path / "runs/demo/demo.png").width > 1000

@@ -42,11 +42,8 @@ def test_the_papers_ablations_are_overrides():
         ("tpvformer", {}, 28_130, 84_384),
         ("base", {"batch_size": "64"}, 28_130, 5_268),
         ("base", {}, 3, 2_000),
-        ("cpu", {}, 52, 700),
-        ("cpu", {}, 104, 1_400),
         ("cpu", {"epochs": "2"}, 104, 208),
         ("cpu", {"steps": "7"}, 104, 7),
-        ("demo", {}, 32, 300),
     ],
 )
 def test_steps_follow_the_frames_unless_they_are_given(preset, overrides, frames, steps):

@@ -9,6 +9,9 @@ import numpy as np
 import safetensors.numpy
 import tokenizers
 
+from data_pipeline import geometry
+from data_pipeline.frame import Views
+from data_pipeline.targets import pooling
 from pop3d_jax import cli
 
 WIDTH, PATCH, TEXT_LENGTH = 16, 8, 48
@@ -131,6 +134,13 @@ class ColourTeacher:
             raise KeyboardInterrupt
         self.images += len(images)
         return np.array(images, np.float32) / 255
+
+
+def surveyed(keyframe):
+    """A stored keyframe with the survey that a run prepares beside it."""
+    points = geometry.transform(keyframe["ego_from_lidar"], keyframe["points"])
+    views = Views(*(keyframe[name] for name in Views._fields))
+    return keyframe | {"survey": pooling.survey(points, views, (28, 56))._asdict()}
 
 
 def succeeds(*words):

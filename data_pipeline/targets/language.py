@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import scipy.linalg
-import scipy.ndimage
+import scipy.sparse
 from jaxtyping import Float, Int, Int8
 from PIL import Image
 
@@ -51,6 +51,13 @@ class Pairs(NamedTuple):
     def take(self, rows: Int[np.ndarray, "taken"]) -> "Pairs":
         return Pairs(self.point[rows], self.camera[rows], self.uv[rows])
 
+    def mean_by_point(
+        self, rows: Float[np.ndarray, "pairs d"], count: int
+    ) -> Float[np.ndarray, "count d"]:
+        """Averages the sightings of each of `count` points. One that has none gets zeros."""
+        shares, where = 1 / np.bincount(self.point)[self.point], (self.point, range(len(rows)))
+        return scipy.sparse.csr_array((shares, where), (count, len(rows)), "f4") @ rows
+
 
 def pair(points_in_ego: Float[np.ndarray, "points 3"], views: Views) -> Pairs:
     """Finds the points in each image. Those within a metre belong to the vehicle itself."""
@@ -62,24 +69,6 @@ def pair(points_in_ego: Float[np.ndarray, "points 3"], views: Views) -> Pairs:
         point = point[views.usable(camera, uv[point])]
         found.append((point, np.full(len(point), camera), uv[point]))
     return Pairs(*(np.concatenate(column) for column in zip(*found, strict=True)))
-
-
-def foreground(
-    points_in_ego: Float[np.ndarray, "points 3"], views: Views, pairs: Pairs, patches: Size
-) -> Pairs:
-    """The sightings with nothing much nearer in their patch of the image, or in those beside it.
-
-    A patch that shows a person is a person all over, so the wall behind would pass for one.
-    `patches` counts the rows and columns of the teacher's maps.
-    """
-    matrices, offsets = views.image_from_ego[..., :3], views.image_from_ego[..., 3:]
-    eyes = -np.linalg.solve(matrices, offsets)[..., 0]
-    distance = np.linalg.norm(points_in_ego[pairs.point] - eyes[pairs.camera], axis=1)
-    patch = pairs.camera, *(pairs.uv[:, ::-1] * patches).astype(int).T
-    nearest = np.full((len(eyes), *patches), np.inf)
-    np.minimum.at(nearest, patch, distance)
-    nearest = scipy.ndimage.minimum_filter1d(nearest, 3)
-    return pairs.take(np.flatnonzero(distance < 1.15 * nearest[patch] + 1))
 
 
 def read_maps(
@@ -154,4 +143,7 @@ class CompressedMaps:
         return along @ codes.T + (vectors @ self.mean)[:, None]
 
     def read(self, pairs: Pairs) -> Float[np.ndarray, "pairs d"]:
-        return read_maps(self.codes, pairs) @ (self.basis.astype(np.float32) / 127) + self.mean
+        return self.expand(read_maps(self.codes, pairs))
+
+    def expand(self, codes: Float[np.ndarray, "rows rank"]) -> Float[np.ndarray, "rows d"]:
+        return codes @ (self.basis.astype(np.float32) / 127) + self.mean

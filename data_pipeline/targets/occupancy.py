@@ -3,7 +3,7 @@
 Points and origins are in metres along the grid's axes. Points must be finite.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -17,6 +17,7 @@ UNSCORED = 255
 
 _AT_RETURNS = 0.25  # The share of training voxels that are drawn where a ray ends.
 _FAR = 40.0  # Metres.
+_APPROACH = 2.0  # How many thicknesses of free space are drawn in front of a thing.
 
 
 class Occupancy(NamedTuple):
@@ -42,6 +43,31 @@ def along_rays(
     voxels = geometry.flat_index(grid.shape, tries + (1 - way[:, None]) * (start - tries))
     voxels = voxels[voxels >= 0][:count]
     return voxels, geometry.voxelise(grid.shape, ends).take(voxels)
+
+
+def around_returns(
+    grid: VoxelGrid,
+    origin: Float[np.ndarray, "3"],
+    points: Float[np.ndarray, "points 3"],
+    drawn: Float[np.ndarray, "drawn 3"],
+    rng: np.random.Generator,
+) -> tuple[Int[np.ndarray, "rows"], Bool[np.ndarray, "rows"]]:
+    """Like `along_rays`, a voxel near the end of each `drawn` ray, where things count as solid.
+
+    If only the surface were occupied, an unsure depth would spread over several voxels and none
+    would pass a half. A voxel of a solid passes it where the ray has more likely ended than not.
+    """
+    ranges = np.linalg.norm(drawn - origin, axis=1)
+    beyond = thickness(ranges) * rng.uniform(-_APPROACH, 1, len(drawn))
+    places = drawn + (beyond / ranges)[:, None] * (drawn - origin)
+    voxels = geometry.flat_index(grid.shape, grid.coordinates(places))
+    occupied = (beyond > 0) | geometry.voxelise(grid.shape, grid.coordinates(points)).take(voxels)
+    return voxels[voxels >= 0], occupied[voxels >= 0]
+
+
+def thickness(ranges: Float[Any, "*rays"]) -> Float[Any, "*rays"]:
+    """How far a thing counts as solid behind its surface. It grows as the error of a depth does."""
+    return 0.5 + 0.04 * ranges
 
 
 def _by_area(

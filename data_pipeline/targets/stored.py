@@ -166,8 +166,6 @@ def language_rows(
     usable: Bool[np.ndarray, "points"],
     limit: int,
     rng: np.random.Generator,
-    *,
-    foreground: bool = False,
 ) -> tuple[Int[np.ndarray, "rows"], Float[np.ndarray, "rows d"]]:
     """Point indices and teacher features for at most `limit` sightings of `usable` points."""
     stored = keyframe["targets"]
@@ -181,7 +179,5 @@ def language_rows(
     points = geometry.transform(keyframe["ego_from_lidar"], keyframe["points"])
     views = Views(*(keyframe[name] for name in Views._fields))
     pairs = language.pair(points, views)
-    if foreground:
-        pairs = language.foreground(points, views, pairs, stored["codes"].shape[1:3])
     pairs = pairs.take(choose(pairs.point))
     return pairs.point, language.CompressedMaps(**stored).read(pairs)

@@ -50,7 +50,9 @@ def nominal_example(recipe: Recipe, features: int) -> Example:
         voxels=np.zeros(voxels, np.int32),
         labels=np.zeros(voxels, np.uint8),
         returns=np.zeros((recipe.depth_rows, 3), np.float32),
+        floors=np.zeros(recipe.depth_rows, np.float32),
         points=np.zeros((rows, 3), np.float32),
         features=np.zeros((rows, features), np.float32),
+        on_surface=np.zeros(rows, bool),
         paired=np.zeros(rows, bool),
     )

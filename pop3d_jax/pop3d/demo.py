@@ -9,11 +9,11 @@ from pop3d_jax.pop3d import evaluation, run
 from pop3d_jax.pop3d.recipe import Recipe
 from pop3d_jax.pop3d.scores import Scores
 
-_DRAWN = ("car", "building", "tree")
+_DRAWN = ("car|truck|bus", "person", "building", "tree")
 
 
 def demo(recipe: Recipe, workdir: Path, drives: int = 9, frames_per_drive: int = 4) -> Scores:
-    """Trains on all drives but the last. Boxes serve only to score "car" on that one."""
+    """Trains on all drives but the last. Boxes serve only to score that one."""
     data = workdir / "street"
     if not data.exists():
         with files.atomically(data) as scratch:
@@ -29,7 +29,6 @@ def demo(recipe: Recipe, workdir: Path, drives: int = 9, frames_per_drive: int =
         raise InputError(f"{data} holds a simulation of another size. Use a new folder.")
 
     model = run.train(recipe, data, workdir)
-    scores = evaluation.evaluate(model, unseen, retrieval.read(data / "retrieval/val.csv"))
-    scores.save(workdir / "scores.json")
+    scores = evaluation.evaluate(model, unseen, protocol="objects")
     model.predict(unseen[len(unseen) // 2]).save_picture(workdir / "demo.png", _DRAWN)
     return scores

@@ -12,10 +12,14 @@ import numpy as np
 from jaxtyping import Array, Float
 from pydantic import PositiveInt
 
+from data_pipeline.geometry import MIN_DEPTH
+from pop3d_jax import sharding
 from pop3d_jax.backbones.fpn import FeaturePyramid
 from pop3d_jax.ops import projection
 from pop3d_jax.ops.convolution import convolve
 from pop3d_jax.ops.projection import Projections, Sightings
+from pop3d_jax.pop3d.feet import FootFinder
+from pop3d_jax.pop3d.ground import Ground, GroundFit
 
 # Depths are in focal lengths, so that how large a thing looks decides its bin on any camera.
 BINS = np.geomspace(1.5, 90, 64, dtype=np.float32)
@@ -23,6 +27,8 @@ _STEP = float(np.log(BINS[1] / BINS[0]))
 
 # Heights that a cell can favour, and how widely: the road at 0 fixes a depth that no look could.
 _HEIGHTS = (-1, 0.5), (0, 0.15), (0.3, 0.25), (1, 0.5), (2, 0.8), (4, 1.5)
+_FOOT_SPREAD = 0.2  # Metres by which a foot may miss the ground.
+_MATCH_SCALE = 16  # From cosines to log odds, before a learned factor.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,10 +37,15 @@ class DepthSpec:
     width: Channels of the depth head.
     matcher: The weights of a ResNet-18, whose first stage compares the images with those of
         earlier frames; or "" to use no earlier frame.
+    align: Whether to correct the earlier frames' poses by their images, and to trust the more
+        recent ones more.
+    end_rays: Whether a prediction is made to have a surface where each camera ray ends.
     """
 
     width: PositiveInt
     matcher: str
+    align: bool = False
+    end_rays: bool = False
 
 
 class Depths(NamedTuple):
@@ -57,6 +68,10 @@ class Depths(NamedTuple):
         both = near + place[..., None] % 1 * (far - near)
         return both[..., 0], both[..., 1]
 
+    def ended(self, points: Sightings, depth: Float[Array, "*points"]) -> Float[Array, "*points"]:
+        """The probability that the ray through each point has ended by another depth."""
+        return self.at(points._replace(depth=jnp.maximum(depth, MIN_DEPTH)))[1]
+
     @jax.jit
     def medians(self, cameras: Projections) -> Float[Array, "cameras rows cols 3"]:
         """The point on each cell's ray that the surface is as likely before as behind."""
@@ -75,8 +90,16 @@ class Depths(NamedTuple):
         return jnp.stack([*logs, 2 * nearer - 1, jnp.ones_like(own)], -1) * points.seen[..., None]
 
 
+class Estimate(NamedTuple):
+    """What the depth head makes of a frame. The logits have the size of the finest map."""
+
+    logits: Float[Array, "cameras rows cols bins"]
+    ground: Ground
+    without_matches: Float[Array, "cameras rows cols bins"]  # The logits from this frame alone.
+
+
 class DepthHead(nn.Module):
-    """Sums three votes: how a cell looks, which height suits it, and where earlier images match."""
+    """Sums four votes: how a cell looks, its height, its foot, and where earlier images match."""
 
     width: int
 
@@ -86,29 +109,80 @@ class DepthHead(nn.Module):
         maps: Sequence[Float[Array, "cameras _ _ _"]],
         image_from_grid: Projections,
         matches: Float[Array, "cameras rows cols bins"] | None,
-    ) -> Float[Array, "cameras rows cols bins"]:
-        """Logits, at the size of the finest map."""
+    ) -> Estimate:
+        rows, cols = maps[0].shape[1:3]
+        origins, directions = projection.rays(image_from_grid, rows, cols)
+        directions *= projection.focal_lengths(image_from_grid)[:, None, None, None]
+        slopes, eyes = directions[..., 2:], origins[..., 2:]
+        cells = sharding.split(self._describe, maps, slopes)
+
+        def vote(outputs: int, name: str) -> Array:
+            zeros = nn.initializers.zeros
+            return nn.Dense(outputs, kernel_init=zeros, name=name)(cells).astype("f4")
+
+        looks, favoured = vote(len(BINS), "looks"), 3 * vote(len(_HEIGHTS), "heights")
+        feet, heights = FootFinder(name="feet")(cells, slopes), eyes + slopes * BINS
+        # A level camera's column looks in one direction from above, so one row serves for all.
+        xy = origins[..., None, :2] + directions[:, rows // 2, None, :, None, :2] * BINS[:, None]
+
+        def on(ground: Ground) -> Float[Array, "cameras rows cols bins"]:
+            floor = ground.height(xy)
+            logits = looks + feet.vote(_peak(eyes + feet.slopes * BINS - floor, _FOOT_SPREAD))
+            for index, (centre, spread) in enumerate(_HEIGHTS):
+                logits += favoured[..., index, None] * _peak(heights - floor - centre, spread)
+            return logits
+
+        alone = on(Ground.level())
+        if matches is None:
+            return Estimate(alone, Ground.level(), alone)
+        ground = GroundFit(name="ground")(cells, matches, xy, heights)
+        logits = on(ground)
+        pooled = _pool_alike(matches, nn.Dense(16, name="kinds")(cells).astype("f4"))
+        trust = _MATCH_SCALE * nn.softplus(vote(2, "trust"))
+        trust *= Yielding(name="yielding")(cells, logits, (matches, pooled))
+        return Estimate(logits + trust[..., :1] * matches + trust[..., 1:] * pooled, ground, alone)
+
+    @nn.nowrap
+    def _describe(
+        self,
+        maps: Sequence[Float[Array, "cameras _ _ _"]],
+        slopes: Float[Array, "cameras rows cols 1"],
+    ) -> Float[Array, "cameras rows cols width"]:
         (x,) = FeaturePyramid(self.width, 1, name="pyramid")(maps)
-        origins, directions = projection.rays(image_from_grid, *x.shape[1:3])
-        slope = directions[..., 2:] * projection.focal_lengths(image_from_grid)[:, None, None, None]
-        tilt = jnp.concatenate([3 * slope, jnp.log(jnp.maximum(-slope, 0.02)) + 2], axis=-1)
+        # The second is the log depth of a level road, and both have about unit size.
+        tilt = jnp.concatenate([3 * slopes, jnp.log(jnp.maximum(-slopes, 0.02)) + 2], axis=-1)
         x += nn.Dense(self.width, name="tilt")(tilt.astype(x.dtype))
         mix = nn.Conv(self.width, (3, 3), padding=1, conv_general_dilated=convolve, name="mix")
         x += mix(nn.gelu(nn.LayerNorm(name="norm_0")(x)))
-        x = nn.gelu(nn.LayerNorm(name="norm_1")(x))
+        return nn.gelu(nn.LayerNorm(name="norm_1")(x))
 
-        def vote(outputs: int, name: str) -> Array:
-            return nn.Dense(outputs, kernel_init=nn.initializers.zeros, name=name)(x).astype("f4")
 
-        logits, heights = vote(len(BINS), "looks"), origins[..., 2:] + slope * BINS
-        weights = 3 * vote(len(_HEIGHTS), "heights")
-        for index, (centre, spread) in enumerate(_HEIGHTS):
-            logits += weights[..., index, None] / (1 + ((heights - centre) / spread) ** 2)
-        if matches is None:
-            return logits
-        trust = 16 * nn.softplus(vote(2, "trust"))
-        pooled = _pool_alike(matches, nn.Dense(16, name="kinds")(x).astype("f4"))
-        return logits + trust[..., :1] * matches + trust[..., 1:] * pooled
+class Yielding(nn.Module):
+    """A factor on the trust in each kind of match, so that stereo can yield where a thing moves.
+
+    A thing that stands still matches well at a depth that the image allows. One that moves matches
+    nowhere, or far from where it stands.
+    """
+
+    @nn.compact
+    def __call__(
+        self,
+        cells: Float[Array, "cameras rows cols c"],
+        logits: Float[Array, "cameras rows cols bins"],
+        matches: Sequence[Float[Array, "cameras rows cols bins"]],
+    ) -> Float[Array, "cameras rows cols kinds"]:
+        expected = jax.nn.softmax(jax.lax.stop_gradient(logits))
+        facts = [(expected * each).sum(axis=-1) for each in matches]
+        facts += [each.max(axis=-1) for each in matches]
+        scaled = (_MATCH_SCALE / 2 * jnp.stack(facts, axis=-1)).astype(cells.dtype)
+        hidden = nn.gelu(nn.Dense(16, name="facts")(scaled) + nn.Dense(16, name="cells")(cells))
+        output = nn.Dense(len(matches), kernel_init=nn.initializers.zeros, name="output")
+        return jnp.exp(output(hidden).astype("f4"))
+
+
+def _peak(offsets: Float[Array, "*shape"], spread: float) -> Float[Array, "*shape"]:
+    """1 at 0. Its tails are heavier than a Gaussian's, so a far miss still has a gradient."""
+    return 1 / (1 + (offsets / spread) ** 2)
 
 
 def _pool_alike(

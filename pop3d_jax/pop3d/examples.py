@@ -5,17 +5,21 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 
-from data_pipeline import classes, geometry, padding, records
+from data_pipeline import classes, geometry, padding, records, segments
 from data_pipeline.geometry import Transform, VoxelGrid
 from data_pipeline.images import decode_image
-from data_pipeline.targets import occupancy
+from data_pipeline.targets import meaning, occupancy
+from data_pipeline.targets.pooling import Survey
 from data_pipeline.targets.stored import language_rows
 from pop3d_jax.backbones import cache
-from pop3d_jax.pop3d.network import Inputs, ModelSpec
+from pop3d_jax.backbones.canvas import Canvas
+from pop3d_jax.pop3d.network import Images, Inputs, Maps, ModelSpec
 from pop3d_jax.pop3d.recipe import Recipe
 
 # So that the network also learns to do without earlier frames.
 _FORGETTING = 0.15
+# The shares of the returns and of the voxels that are drawn by object rather than by area.
+_RETURNS_BY_OBJECT, _VOXELS_BY_OBJECT = 0.7, 0.4
 
 
 class Example(NamedTuple):
@@ -25,49 +29,70 @@ class Example(NamedTuple):
     voxels: Int[np.ndarray, "voxels"]  # Flat indices of observed voxels, then -1.
     labels: UInt8[np.ndarray, "voxels"]  # Occupied or not; if supervised, the class.
     returns: Float[np.ndarray, "returns 3"]  # For the depth head; NaN in the padding.
+    floors: Float[np.ndarray, "returns"]  # The height of the ground under them, in metres.
     points: Float[np.ndarray, "rows 3"]
     features: Float[np.ndarray, "rows d"]  # The teacher's, at those points.
+    on_surface: Bool[np.ndarray, "rows"]  # Whether each is what its pixel shows.
     paired: Bool[np.ndarray, "rows"]  # False in the padding.
 
 
 def make_example(recipe: Recipe, keyframe: records.Example, rng: np.random.Generator) -> Example:
-    """`keyframe` may also hold a cached backbone's maps, and the matches with earlier frames."""
+    """`keyframe` may also hold a survey, a backbone's maps, and matches with earlier frames."""
     grid, targets = recipe.model.grid, recipe.targets
     ego_from_lidar = keyframe["ego_from_lidar"]
     ego_from_grid = ego_from_lidar if grid.frame == "lidar" else np.eye(4)
     if recipe.augmentation.mirror:  # The grid, not the images: points and projections follow.
         ego_from_grid = ego_from_grid * [*rng.choice([-1, 1], 2), 1, 1]
-    grid_from_lidar = np.linalg.inv(ego_from_grid) @ ego_from_lidar
+    grid_from_ego = np.linalg.inv(ego_from_grid)
+    grid_from_lidar = grid_from_ego @ ego_from_lidar
     origin, points = grid_from_lidar[:3, 3], geometry.transform(grid_from_lidar, keyframe["points"])
-    valid = ~np.isnan(points[:, 0])
+    valid, inside = ~np.isnan(points[:, 0]), grid.contains(points)
+    survey = Survey(**keyframe["survey"]) if recipe.surveys else None
 
-    drawn = rng.permutation(np.flatnonzero(valid))[: recipe.depth_rows]
+    def on_things(count: float) -> Int[np.ndarray, "drawn"]:
+        if not (survey and targets.by_object):
+            return np.zeros(0, int)
+        among = survey.standing & survey.clear & inside
+        return segments.by_object(survey.labels, among, int(count), rng)
+
     returns = np.full((recipe.depth_rows, 3), np.nan, np.float32)
-    returns[: len(drawn)] = grid.coordinates(points[drawn])
+    floors = np.zeros(recipe.depth_rows, np.float32)
+    if survey:
+        drawn = on_things(_RETURNS_BY_OBJECT * len(returns)), rng.permutation(np.flatnonzero(valid))
+        chosen = np.concatenate(drawn)[: len(returns)]
+        returns[: len(chosen)] = grid.coordinates(points[chosen])
+        floors[: len(chosen)] = survey.floor[chosen] + grid_from_ego[2, 3]
 
     rows = recipe.occupancy_rows
     if targets.occupancy == "rays":
-        voxels, labels = occupancy.along_rays(grid, origin, points[valid], rows, rng)
-        usable = grid.contains(points)
+        ends = points[on_things(_VOXELS_BY_OBJECT * rows)]
+        solid = occupancy.around_returns(grid, origin, points[valid], ends, rng)
+        rest = occupancy.along_rays(grid, origin, points[valid], rows - len(solid[0]), rng)
+        voxels, labels = (np.concatenate(both) for both in zip(solid, rest, strict=True))
+        usable = inside
     else:
         points, usable = grid.clamp(points), valid
         voxels, labels = _clamped(grid, points, keyframe["targets"].get("classes"), rows, rng)
 
-    if recipe.model.language_head is None:
-        chosen, features, limit = np.zeros(0, int), np.zeros((0, 0), np.float32), 0
+    limit = targets.language_rows if recipe.model.language_head else 0
+    if not limit:
+        places, features, on_surface = np.zeros((0, 3)), np.zeros((0, 0), "f4"), np.zeros(0, bool)
+    elif targets.foreground and "codes" in keyframe["targets"]:
+        in_ego, features, on_surface = meaning.draw(keyframe, usable, limit, rng)
+        places = geometry.transform(grid_from_ego, in_ego)
     else:
-        limit = targets.language_rows
-        chosen, features = language_rows(
-            keyframe, usable, limit, rng, foreground=targets.foreground
-        )
+        chosen, features = language_rows(keyframe, usable, limit, rng)
+        places, on_surface = points[chosen], np.ones(len(chosen), bool)
     return Example(
         inputs=_inputs(recipe.model, keyframe, ego_from_grid, rng),
         voxels=padding.pad(voxels.astype(np.int32), (rows,)),
         labels=padding.pad(labels.astype(np.uint8), (rows,)),
         returns=returns,
-        points=padding.pad(grid.coordinates(points[chosen]).astype(np.float32), (limit,)),
+        floors=floors,
+        points=padding.pad(grid.coordinates(places).astype(np.float32), (limit,)),
         features=padding.pad(features, (limit,)),
-        paired=padding.pad(np.ones(len(chosen), bool), (limit,)),
+        on_surface=padding.pad(on_surface, (limit,)),
+        paired=padding.pad(np.ones(len(places), bool), (limit,)),
     )
 
 
@@ -99,5 +124,9 @@ def _inputs(
     matches = spec.no_matches(len(rig.image_from_grid), canvas)
     if "matches" in keyframe and rng.random() >= _FORGETTING:
         matches = keyframe["matches"]
-    cameras = cache.cached_maps(keyframe) or canvas.paint(map(decode_image, keyframe["images"]))
-    return Inputs(cameras, rig, matches)
+    return Inputs(cameras(keyframe, canvas), rig, matches)
+
+
+def cameras(keyframe: records.Example, canvas: Canvas) -> Images | Maps:
+    """The backbone's maps if they are stored, or else the images."""
+    return cache.cached_maps(keyframe) or canvas.paint(map(decode_image, keyframe["images"]))

@@ -11,9 +11,8 @@ from scipy.spatial import KDTree
 from data_pipeline import geometry
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
-from data_pipeline.targets import language
+from data_pipeline.targets import language, pooling
 from pop3d_jax.backbones.pretrained import Checkpoint
-from pop3d_jax.pop3d import pooling
 from pop3d_jax.pop3d.prediction import Prediction
 from pop3d_jax.pop3d.recipe import Recipe
 from pop3d_jax.teachers import QueryScorer, TextEncoder, image_teacher
@@ -80,14 +79,13 @@ class LiftedTeacher:
             else:
                 size = language.largest_input(self._teacher, frame.image_sizes)
                 rows = language.read_pixels(maps(), pairs, views.image_sizes, size)
-            mean = np.zeros((len(points), self._teacher.features), np.float32)
-            np.add.at(mean, pairs.point, rows / np.bincount(pairs.point)[pairs.point, None])
-            return mean
+            return pairs.mean_by_point(rows, len(points))
 
         @functools.cache
         def pooled() -> tuple[KDTree, Float[np.ndarray, "returns d"]]:
-            returns, features = pooling.in_view(frame, read, self.patches(frame))
-            return KDTree(returns), features
+            returns = frame.points_in_ego()
+            survey = pooling.survey(returns, frame.read_views(), self.patches(frame))
+            return KDTree(returns[survey.in_view]), survey.pool(read(returns))[survey.in_view]
 
         def read_pooled(points: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "points d"]:
             (returns, at_returns), features = pooled(), read(points)

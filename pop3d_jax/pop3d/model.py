@@ -15,7 +15,7 @@ from data_pipeline.frame import Frame
 from data_pipeline.images import Size
 from pop3d_jax import sharding
 from pop3d_jax.backbones.pretrained import Checkpoint, Params, checksum
-from pop3d_jax.pop3d import serving, stereo
+from pop3d_jax.pop3d import migration, serving, stereo
 from pop3d_jax.pop3d.closed_set import ClassScorer
 from pop3d_jax.pop3d.description import Description
 from pop3d_jax.pop3d.lifted import LiftedTeacher
@@ -44,7 +44,7 @@ class Model:
         folder = files.path(folder)
         description = Description.of(folder).with_queries(overrides or {})
         like = Pop3D(description.recipe.model, description.features).abstract_params()
-        return cls(description, read_params(folder, like))
+        return cls(description, read_params(folder, like, migration.ADDED_LAYERS))
 
     def export(
         self,
@@ -67,7 +67,7 @@ class Model:
 
     @property
     def fingerprint(self) -> str:
-        return f"{checksum(self.params):08x}"
+        return f"{checksum(migration.as_stored(self.params)):08x}"
 
     @property
     def scorer(self) -> QueryScorer | ClassScorer:
@@ -92,7 +92,9 @@ class Model:
         images = canvas.paint(frame.read_images())
         if not spec.matcher:
             return Inputs(images, rig)
-        matches = stereo.match_frame(spec.canvas, self.params["matcher"], frame, images)
+        matches = stereo.match_frame(
+            spec.canvas, self.params["matcher"], frame, images, spec.aligns
+        )
         return Inputs(images, rig, matches)
 
     def predict(self, frame: Frame) -> Prediction:
@@ -159,7 +161,7 @@ def _scorer(description: Description) -> QueryScorer | ClassScorer:
 def _encode(network: Pop3D, params: Params, inputs: Inputs) -> tuple[Scene, Float[Array, "x y z"]]:
     with network.running(params) as model:
         scene = model.encode(inputs)
-        return scene, model.occupied(model.voxel_features(scene))
+        return scene, model.occupied(scene)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -167,4 +169,4 @@ def _language(
     network: Pop3D, params: Params, scene: Scene, points: Float[Array, "points 3"]
 ) -> Float[Array, "points d"]:
     with network.running(params) as model:
-        return model.language(model.point_features(scene, points))
+        return model.language(scene, points).features

@@ -16,15 +16,18 @@ from data_pipeline import classes
 from data_pipeline.errors import InputError
 from data_pipeline.geometry import VoxelGrid
 from data_pipeline.images import Size
+from data_pipeline.targets.occupancy import thickness
 from pop3d_jax import sharding
 from pop3d_jax.backbones.backbone import Backbone, BackboneSpec, load_weights
 from pop3d_jax.backbones.canvas import Canvas, Coverage, spread
 from pop3d_jax.backbones.fpn import FeaturePyramid
 from pop3d_jax.backbones.pretrained import Params
 from pop3d_jax.ops import projection, sampling
-from pop3d_jax.pop3d import stereo
+from pop3d_jax.pop3d import ray_ends, stereo
 from pop3d_jax.pop3d.depth import BINS, DepthHead, Depths, DepthSpec
 from pop3d_jax.pop3d.encoder import Encoder, EncoderSpec, fan_in_uniform
+from pop3d_jax.pop3d.ground import Ground
+from pop3d_jax.pop3d.meaning import SurfaceGate
 from pop3d_jax.pop3d.planes import Plane, Rig, three_planes
 from pop3d_jax.precision import Precision, compute_type, computing
 
@@ -33,6 +36,7 @@ _ALWAYS_FLOAT32 = r"\.pattern|conv_offset|bn\d?\.|^language_(mean|scale)"
 PRETRAINED = "backbone", "matcher"
 _LARGE_IMAGE = 500_000  # Values.
 _HINTED_HEIGHTS = 8
+_CLEARANCES = np.array([0.3, 1.0], "f4")  # Metres above the ground: a voxel, and a car's side.
 
 Images: TypeAlias = Real[Array | np.ndarray, "cameras h w 3"]
 Maps: TypeAlias = Sequence[Float[Array | np.ndarray, "cameras _ _ _"]]
@@ -53,7 +57,8 @@ class ModelSpec:
     depth: None leaves out the depth head, and with it the earlier frames.
     language_head: None gives the supervised baseline, whose other head then predicts classes.
     image_shortcut: Whether a voxel or point also reads the image feature that it projects to.
-        The planes alone blur what is small, because each cell serves a whole pillar.
+        The planes alone blur what is small, because each cell serves a whole pillar. Language
+        then also has a linear path from the backbone, at its full width.
     fade_at_boundary: Whether point features fade within half a voxel of the grid's faces, as
         the published ones do. Otherwise the outermost voxels extend outwards.
     precision: The type of activations. Geometry and losses are always float32.
@@ -91,6 +96,10 @@ class ModelSpec:
     @property
     def matcher(self) -> str:
         return self.depth.matcher if self.depth else ""
+
+    @property
+    def aligns(self) -> bool:
+        return bool(self.depth and self.depth.align)
 
     def canvas(self, image_sizes: Iterable[Size]) -> Canvas:
         """How the backbone and the matcher are given the images of cameras of these sizes."""
@@ -137,6 +146,14 @@ class Scene(NamedTuple):
     images: Float[Array, "cameras rows cols c"]  # The finest level of the pyramid.
     image_from_grid: Float[Array | np.ndarray, "cameras 3 4"]
     depths: Depths | None
+    ground: Ground | None = None  # Comes with the depths.
+    pixel_language: Float[Array, "cameras _ _ d"] | None = None  # In standardised units.
+    depths_without_matches: Depths | None = None  # In training.
+
+
+class Language(NamedTuple):
+    features: Float[Array, "*points d"]  # In the teacher's space.
+    on_surface: Float[Array, "*points"] | None = None  # The log odds of being what a camera sees.
 
 
 class Outputs(NamedTuple):
@@ -174,12 +191,15 @@ class Pop3D(nn.Module):
         self.encoder = Encoder(spec.encoder, spec.planes, spec.rematerialise)
         if spec.depth:
             self.depth_head, self.depth_evidence = DepthHead(spec.depth.width), nn.Dense(width)
+            self.surface_evidence = nn.Dense(width, kernel_init=nn.initializers.zeros)
         head = nn.remat(Head) if spec.rematerialise else Head
         if spec.language_head is None:
             self.occupancy_head = head(spec.occupancy_head, width, len(classes.NAMES))
             return
         self.occupancy_head = head(spec.occupancy_head, width, 2)
         self.language_head = head(spec.language_head, spec.language_head.hidden, self.features)
+        if spec.image_shortcut:
+            self.pixel_language, self.surface_gate = nn.Dense(self.features), SurfaceGate(width)
         # Constants that lead from the language head's standardised output to the teacher's space.
         self.language_mean = self.param("language_mean", nn.initializers.zeros, (self.features,))
         self.language_scale = self.param("language_scale", nn.initializers.ones, ())
@@ -187,7 +207,7 @@ class Pop3D(nn.Module):
     def __call__(self, inputs: Inputs, points: Float[Array, "points 3"]) -> Outputs:
         scene = self.encode(inputs)
         logits = self.occupancy(self.voxel_features(scene))
-        return Outputs(logits, self.language(self.point_features(scene, points)))
+        return Outputs(logits, self.language(scene, points).features)
 
     def backbone_maps(
         self, images: Real[Array, "cameras h w 3"]
@@ -203,30 +223,37 @@ class Pop3D(nn.Module):
         )
         return [level[:, 0] for level in one_at_a_time(self.backbone, None, images)[1]]
 
+    def maps(
+        self, cameras: Images | Maps, coverage: Coverage
+    ) -> list[Float[Array, "cameras _ _ _"]]:
+        """The backbone's maps, each of which spans its whole image, unless they are given."""
+        if not isinstance(cameras, Sequence):
+            cameras = [
+                spread(level, coverage) for level in self.backbone_maps(jnp.asarray(cameras))
+            ]
+        return [jnp.asarray(level, compute_type(self.spec.precision)) for level in cameras]
+
     def encode(self, inputs: Inputs, *, train: bool = False) -> Scene:
-        def per_camera(
-            own: Images | Maps, coverage: Coverage, image_from_grid: Array, matches: Array | None
-        ) -> tuple[list[Array], Depths | None]:
-            if not isinstance(own, Sequence):
-                own = [spread(level, coverage) for level in self.backbone_maps(jnp.asarray(own))]
-            maps = [jnp.asarray(level, compute_type(self.spec.precision)) for level in own]
-            if not self.spec.depth:
-                return self.pyramid(maps), None
-            cosines = None if matches is None else matches / 127
-            logits = self.depth_head(maps, image_from_grid, cosines)
-            return self.pyramid(maps), Depths.of(logits, image_from_grid)
+        def per_camera(cameras: Images | Maps, coverage: Coverage) -> tuple[list[Array], ...]:
+            return (maps := self.maps(cameras, coverage)), self.pyramid(maps)
 
         cameras, rig, matches = inputs
-        levels, depths = sharding.split(
-            per_camera, cameras, rig.coverage, rig.image_from_grid, matches
-        )
+        maps, levels = sharding.split(per_camera, cameras, rig.coverage)
+        depths = ground = alone = pixel_language = None
+        if self.spec.depth:
+            cosines = None if matches is None else jnp.asarray(matches) / 127
+            logits, ground, without_matches = self.depth_head(maps, rig.image_from_grid, cosines)
+            depths = Depths.of(logits, rig.image_from_grid)
+            alone = Depths.of(without_matches, rig.image_from_grid) if train else None
+        if self.spec.image_shortcut and self.spec.language_head:
+            pixel_language = self.pixel_language(maps[-1])
         hints = None
         if depths:
             pillars = jnp.float32(self.spec.planes[0].pillars(_HINTED_HEIGHTS))
             hints = depths.evidence(projection.sight(rig.image_from_grid, pillars))
             hints = hints.reshape(len(pillars), -1)
         planes = self.encoder(levels, rig, hints, train=train)
-        return Scene(planes, levels[0], rig.image_from_grid, depths)
+        return Scene(planes, levels[0], rig.image_from_grid, depths, ground, pixel_language, alone)
 
     def voxel_features(
         self, scene: Scene, voxels: Int[Array, "*voxels"] | None = None
@@ -239,7 +266,8 @@ class Pop3D(nn.Module):
         if not scene.depths:
             return features
         evidence = scene.depths.evidence(self.sight(scene, centres))
-        return features + self.depth_evidence(evidence.astype(features.dtype))
+        features += self.depth_evidence(evidence.astype(features.dtype))
+        return features + self.surface_evidence(self.placing(scene, centres).astype(features.dtype))
 
     def point_features(
         self, scene: Scene, points: Float[Array, "*points 3"]
@@ -258,26 +286,68 @@ class Pop3D(nn.Module):
         return hw + zh + wz + shortcut
 
     @nn.nowrap
+    def placing(self, scene: Scene, points: Float[Array, "*points 3"]) -> Float[Array, "*points k"]:
+        """Where points lie beside the end of their ray and the ground, in numbers of unit size."""
+        heights = jnp.tanh(self.above_ground(scene, points)[..., None] / _CLEARANCES)
+        if not scene.depths:
+            return heights
+        sightings = self.sight(scene, points)
+        solid, half_voxel = thickness(sightings.depth), self.spec.grid.voxel_size.min() / 2
+        ended = [
+            scene.depths.ended(sightings, sightings.depth + on)
+            for on in (-solid, half_voxel, solid)
+        ]
+        signed = (2 * jnp.stack(ended, axis=-1) - 1) * sightings.seen[..., None]
+        # The steep copies step at the median depth, however unsure that is.
+        return jnp.concatenate([signed, jnp.tanh(4 * signed), heights], axis=-1)
+
+    @nn.nowrap
+    def above_ground(
+        self, scene: Scene, points: Float[Array, "*points 3"]
+    ) -> Float[Array, "*points"]:
+        metres = self.metres(points)
+        return metres[..., 2] - (scene.ground.height(metres[..., :2]) if scene.ground else 0)
+
+    @nn.nowrap
     def sight(self, scene: Scene, points: Float[Array, "*points 3"]) -> projection.Sightings:
-        metres = points * self.spec.grid.voxel_size + np.array(self.spec.grid.lower)
-        return projection.sight(scene.image_from_grid, metres)
+        return projection.sight(scene.image_from_grid, self.metres(points))
+
+    @nn.nowrap
+    def metres(self, points: Float[Array, "*points 3"]) -> Float[Array, "*points 3"]:
+        return points * self.spec.grid.voxel_size + np.array(self.spec.grid.lower)
 
     def occupancy(self, features: Float[Array, "*points c"]) -> Float[Array, "*points classes"]:
         return self.occupancy_head(features).astype(jnp.float32)
 
-    def occupied(self, features: Float[Array, "*points c"]) -> Float[Array, "*points"]:
+    def occupied(self, scene: Scene) -> Float[Array, "x y z"]:
         """A probability that passes a half where the best logit is not that of empty space."""
-        logits = self.occupancy(features)
+        logits = self.occupancy(self.voxel_features(scene))
         if self.spec.language_head is None:
             return nn.sigmoid(
                 logits[..., 1 : classes.FREE].max(axis=-1) - logits[..., classes.FREE]
             )
-        return nn.sigmoid(logits[..., 1] - logits[..., 0])
+        occupancy = nn.sigmoid(logits[..., 1] - logits[..., 0])
+        if not (scene.depths and self.spec.depth and self.spec.depth.end_rays):
+            return occupancy
+        centres = jnp.stack(jnp.indices(occupancy.shape), axis=-1) + 0.5
+        sightings, heights = self.sight(scene, centres), self.above_ground(scene, centres)
+        return ray_ends.enforce(occupancy, scene.depths, sightings, heights)
 
-    def language(self, features: Float[Array, "*points c"]) -> Float[Array, "*points d"]:
+    def language(self, scene: Scene, points: Float[Array, "*points 3"]) -> Language:
+        """A point has its pixel's meaning as far as it is the surface seen there."""
+        features = self.point_features(scene, points)
         if self.spec.language_head is None:
-            return self.occupancy(features)[..., 1 : classes.FREE]
-        return self.language_mean + self.language_scale * self.language_head(features)
+            return Language(self.occupancy(features)[..., 1 : classes.FREE])
+        if scene.pixel_language is None:
+            return Language(self.language_mean + self.language_scale * self.language_head(features))
+        sightings = self.sight(scene, points)
+        shown = sightings.read(scene.pixel_language)
+        # Neither the depths nor the linear path may bend to suit the gate.
+        gate = self.surface_gate(*jax.lax.stop_gradient((shown, self.placing(scene, points))))
+        features += gate.context - gate.withheld * sightings.read(scene.images)
+        language = self.language_head(features)
+        language += gate.taken * sightings.seen[..., None] * (shown - language)
+        return Language(self.language_mean + self.language_scale * language, gate.logits)
 
     @nn.nowrap
     @contextlib.contextmanager

@@ -4,15 +4,24 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Float, Int
 
 from pop3d_jax import sharding
 from pop3d_jax.backbones.pretrained import Params
+from pop3d_jax.ops import projection
 from pop3d_jax.ops.means import mean_where
 from pop3d_jax.pop3d import distortion, losses
-from pop3d_jax.pop3d.network import Pop3D
+from pop3d_jax.pop3d.depth import Depths
+from pop3d_jax.pop3d.network import Pop3D, Scene
 from pop3d_jax.pop3d.recipe import Recipe
 from pop3d_jax.training.step import Metrics
+
+# The share of the depth loss that is taken without matches. Otherwise stereo, which is right on
+# all that stands still, would leave the other votes untaught for what moves.
+_ALONE = 0.4
+_GROUND_WEIGHT = 3.0  # A decimetre of ground is worth about 0.3 of a depth's log likelihood.
+_GROUND_REACH, _GROUND_OUTLIER = 35.0, 0.6  # Metres. A larger error is a bank or a wall's top.
 
 
 def loss(
@@ -31,9 +40,10 @@ def loss(
         def occupancy(voxels: Int[Array, "rows"]) -> Float[Array, "rows classes"]:
             return model.occupancy(model.voxel_features(scene, voxels))
 
-        def errors(points: Float[Array, "rows 3"], targets: Array) -> Float[Array, "rows"]:
-            language = model.language(model.point_features(scene, points))
-            return jnp.mean(jnp.square((language - targets) / model.language_scale), axis=-1)
+        def errors(points: Float[Array, "rows 3"], targets: Array) -> tuple[Array, Array | None]:
+            language, on_surface = model.language(scene, points)
+            squared = jnp.square((language - targets) / model.language_scale)
+            return squared.mean(axis=-1), on_surface
 
         logits = sharding.split(occupancy, example.voxels)
         labels, observed = example.labels.astype(jnp.int32), example.voxels >= 0
@@ -42,13 +52,37 @@ def loss(
             "lovasz": losses.lovasz_softmax(logits, labels, observed),
         }
         if scene.depths:
-            returns = model.sight(scene, example.returns)
-            terms["depth"] = mean_where(-jnp.log(scene.depths.at(returns)[0] + 1e-4), returns.seen)
+            terms |= _depth_terms(scene, model.metres(example.returns), example.floors)
         total = jnp.sum(jnp.stack([*terms.values()]))
         if recipe.model.language_head is None:
             return total, terms
-        squared = sharding.split(errors, example.points, example.features)
+        squared, on_surface = sharding.split(errors, example.points, example.features)
         if recipe.targets.favour_rare:
-            squared *= losses.rarity(example.features - model.language_mean, example.paired)
+            rarity = losses.rarity(example.features - model.language_mean, example.paired)
+            # A hidden place is mostly road, and to call it a car is no small mistake.
+            squared *= jnp.where(example.on_surface, rarity, 1)
+        if on_surface is not None:
+            surprise = optax.sigmoid_binary_cross_entropy(on_surface, example.on_surface)
+            terms["on_surface"] = mean_where(surprise, example.paired)
+            total += terms["on_surface"]
         terms["language"] = mean_where(squared, example.paired)
         return total + recipe.targets.language_weight * terms["language"], terms
+
+
+def _depth_terms(
+    scene: Scene, returns: Float[Array, "returns 3"], floors: Float[Array, "returns"]
+) -> Metrics:
+    """`returns` are in metres, and NaN in the padding. `floors` are the ground under them."""
+    assert scene.depths and scene.depths_without_matches and scene.ground
+    sightings = projection.sight(scene.image_from_grid, returns)
+
+    def surprise(depths: Depths) -> Float[Array, ""]:
+        return mean_where(-jnp.log(depths.at(sightings)[0] + 1e-4), sightings.seen)
+
+    near = jnp.linalg.norm(returns, axis=1) < _GROUND_REACH
+    misses = jnp.abs(scene.ground.height(jnp.nan_to_num(returns[:, :2])) - floors)
+    return {
+        "depth": (1 - _ALONE) * surprise(scene.depths),
+        "depth_alone": _ALONE * surprise(scene.depths_without_matches),
+        "ground": _GROUND_WEIGHT * mean_where(jnp.minimum(misses, _GROUND_OUTLIER), near),
+    }

@@ -49,8 +49,10 @@ class TargetSpec:
     language_weight: The weight of the squared error beside the occupancy losses.
     standardise: Whether that error is measured in units of the teacher's own variance.
     favour_rare: Whether a row counts for more where few others resemble it.
-    foreground: Whether to pass over points that lie behind something nearer in their image patch.
-        Targets that are stored as rows keep those.
+    foreground: Whether a place takes the teacher's feature only if it is the surface seen there.
+        Hidden places then learn from what is around them. It needs targets stored as maps.
+    by_object: Whether most targets for depth and occupancy are drawn by object rather than by
+        area, with things taught as solid.
     """
 
     occupancy: Literal["rays", "clamped"]
@@ -60,6 +62,7 @@ class TargetSpec:
     standardise: bool
     favour_rare: bool
     foreground: bool
+    by_object: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,6 +123,11 @@ class Recipe(TrainingSpec):
     @property
     def occupancy_rows(self) -> int:
         return min(self.targets.occupancy_rows, math.prod(self.model.grid.shape))
+
+    @property
+    def surveys(self) -> bool:
+        """Whether training needs each sweep split into ground and things."""
+        return bool(self.model.depth or self.targets.foreground or self.targets.by_object)
 
     @property
     def depth_rows(self) -> int:

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 
 import jax
@@ -10,37 +10,44 @@ import numpy as np
 
 from data_pipeline import damage, history, mixture
 from data_pipeline.dataset import Split
-from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
+from data_pipeline.images import Size
 from data_pipeline.keyframes import KeyframeBuilder
-from data_pipeline.records import Builder, Records
+from data_pipeline.records import Builder, Example, Records
 from data_pipeline.sources import open_dataset
+from data_pipeline.targets.pooling import SurveyBuilder
 from data_pipeline.targets.stored import (
     FromLabels,
     FromTeacher,
     FromWrittenFeatures,
     Targets,
-    language_rows,
 )
 from pop3d_jax import hosts
-from pop3d_jax.backbones import cache, fpn
+from pop3d_jax.backbones import cache, dinov2, fpn
 from pop3d_jax.backbones.canvas import Canvas
 from pop3d_jax.backbones.pretrained import Params
-from pop3d_jax.pop3d import evaluation, examples, fine_tuning, objective, stereo
+from pop3d_jax.pop3d import (
+    evaluation,
+    examples,
+    fine_tuning,
+    language_start,
+    migration,
+    objective,
+    stereo,
+)
 from pop3d_jax.pop3d.description import Description
 from pop3d_jax.pop3d.model import Model
 from pop3d_jax.pop3d.network import PRETRAINED, Pop3D, pretrained
+from pop3d_jax.pop3d.protocols import objects
 from pop3d_jax.pop3d.recipe import Recipe
 from pop3d_jax.pop3d.scores import Scores
 from pop3d_jax.teachers import image_teacher
 from pop3d_jax.training import run as shared
-from pop3d_jax.training import trainer
+from pop3d_jax.training import step, trainer
 from pop3d_jax.training.description import origin
 from pop3d_jax.training.monitor import Report
 
 log = logging.getLogger(__name__)
-
-_FRAMES_FOR_STATISTICS = 64
 
 
 class Run(shared.Run[Frame, Model]):
@@ -85,10 +92,14 @@ class Run(shared.Run[Frame, Model]):
         # Loaded first, so that a wrong weight file does not wait for the teacher to finish.
         spec, params = self.recipe.model, self.pretrained
         builders: list[Builder[Frame]] = [KeyframeBuilder(self.targets)]
+        if self.recipe.surveys:
+            builders.append(SurveyBuilder(self._patches))
         if self.recipe.data.cache_backbone:
             builders.append(cache.BackboneCache(spec.backbone, params["backbone"], self._canvas))
         if spec.matcher:
-            builders.append(stereo.MatchCache(spec.backbone, params["matcher"], spec.canvas))
+            builders.append(
+                stereo.MatchCache(spec.backbone, params["matcher"], spec.canvas, spec.aligns)
+            )
         return builders
 
     def kind(self, item: Frame) -> Hashable:
@@ -96,31 +107,49 @@ class Run(shared.Run[Frame, Model]):
         return canvas.backbone.image_size, canvas.coverage is None
 
     def stages(self) -> Iterator[shared.Stage]:
-        stored, start = self.prepared(), self.start
+        stored = self.prepared()
         task = trainer.Task(
-            params=jax.device_get(start.params) if start else self._fresh_params(stored[0]),
+            params=self._first_params(stored),
             trains=self.network.trains,
             loss=functools.partial(objective.loss, self.recipe, self.network),
             validate=self._validate,
+            added_layers=migration.ADDED_LAYERS,
             **self.batching(stored, functools.partial(examples.make_example, self.recipe)),
         )
         yield task, self.recipe
 
     def scores(self, params: Params) -> dict[str, Scores]:
         model = self.model(params)
-        return {name: evaluation.evaluate(model, split) for name, split in self.validation.items()}
+        return {
+            name: evaluation.evaluate(model, split, protocol=_protocols(split))
+            for name, split in self.validation.items()
+        }
 
     def _canvas(self, frame: Frame) -> Canvas:
         return self.recipe.model.canvas(frame.image_sizes)
 
-    def _fresh_params(self, stored: Records) -> Params:
+    def _patches(self, frame: Frame) -> Size:
+        """The backbone's input in patches of a vision transformer, as the teacher's maps are."""
+        rows, cols = (-(-side // dinov2.PATCH) for side in self._canvas(frame).backbone.image_size)
+        return rows, cols
+
+    def _first_params(self, stored: Sequence[Records]) -> Params:
         recipe = self.recipe
-        params = self.network.fresh_params(jax.random.key(recipe.seed))
-        params |= self.pretrained
-        if recipe.model.backbone.is_resnet:
+        params = self.network.fresh_params(jax.random.key(recipe.seed)) | self.pretrained
+
+        def some_keyframes() -> Iterator[Example]:
+            order = np.random.default_rng(0).permutation(len(self.training))
+            return (shared.merged(stored, index) for index in order[: language_start.FRAMES])
+
+        # Layers that a migration filled with zeros could never learn, and so start afresh.
+        given = migration.as_stored(jax.device_get(self.start.params)) if self.start else {}
+        if not given and recipe.model.backbone.is_resnet:
             params["pyramid"] = fpn.load_weights(params["pyramid"], recipe.model.backbone.weights)
-        if recipe.targets.standardise and recipe.model.language_head:
-            params |= _language_statistics(stored)
+        if not given and recipe.targets.standardise and recipe.model.language_head:
+            params |= language_start.statistics(some_keyframes())
+        params = step.updated(params, given)
+        if "pixel_language" in params.keys() - given.keys():
+            params |= language_start.linear_path(self.network, params, some_keyframes())
         return params
 
     def _validate(self, params: Params) -> Report:
@@ -156,22 +185,8 @@ def _targets(recipe: Recipe) -> Targets:
     return FromTeacher(image_teacher(recipe.teacher), recipe.data.storage)
 
 
-def _language_statistics(stored: Records) -> Params:
-    """The mean and spread of the teacher's features.
-
-    Unit vectors with a large common part have a tiny squared error beside the occupancy losses.
-    """
-    rng = np.random.default_rng(0)
-    rows = []
-    for index in rng.permutation(len(stored))[:_FRAMES_FOR_STATISTICS]:
-        keyframe = stored[index]
-        everything = np.ones(len(keyframe["points"]), bool)
-        rows.append(language_rows(keyframe, everything, 512, rng)[1])
-    features = np.concatenate(rows, dtype=np.float32)
-    if len(features) < 2:
-        raise InputError("No LiDAR point projects into any image. Check the calibration.")
-    scale = np.sqrt(features.var(axis=0).mean())
-    return {"language_mean": features.mean(axis=0), "language_scale": np.asarray(scale)}
+def _protocols(split: Split) -> tuple[str, ...]:
+    return ("raycast", "objects") if objects.has_boxes(split) else ("raycast",)
 
 
 prepare, train = Run.entry_points()

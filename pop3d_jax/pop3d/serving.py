@@ -39,11 +39,13 @@ def served(network: Pop3D, params: Params, cameras: int, camera_size: Size | Non
         if spec.matcher:
             frames = zip(images, image_from_grid, strict=True)
             present, *earlier = (stereo.Exposures(canvas, *frame) for frame in frames)
-            inputs = inputs._replace(matches=stereo.match(params["matcher"], present, earlier))
+            inputs = inputs._replace(
+                matches=stereo.match(params["matcher"], present, earlier, spec.aligns)
+            )
         with network.running(params) as model:
             scene, centres = model.encode(inputs), geometry.voxel_centres(spec.grid.shape)
-            language = model.language(model.point_features(scene, jnp.float32(centres)))
-            return model.occupied(model.voxel_features(scene)), language
+            language = model.language(scene, jnp.float32(centres)).features
+            return model.occupied(scene), language
 
     views = 1 + len(history.AGES_US) if spec.matcher else 1, cameras
     shapes = (*views, *canvas.backbone.image_size, 3), (*views, 3, 4)

@@ -26,6 +26,7 @@ from pop3d_jax.backbones.canvas import Canvas, Coverage, spread
 from pop3d_jax.backbones.pretrained import Params, checksum
 from pop3d_jax.ops import projection
 from pop3d_jax.ops.projection import Projections
+from pop3d_jax.pop3d import alignment
 from pop3d_jax.pop3d.depth import BINS
 
 with epy.lazy_imports():
@@ -39,6 +40,11 @@ Descriptors: TypeAlias = Float[Array, "cameras h w 64"]
 CanvasFor: TypeAlias = Callable[[Iterable[Size]], Canvas]  # From the sizes of a frame's images.
 
 _RAYS = 3  # Along each side of a cell.
+_RECENCY = (
+    4 / 7,
+    2 / 7,
+    1 / 7,
+)  # Newest first: the longer ago, the more a view has changed.
 
 
 class Exposures(NamedTuple):
@@ -103,8 +109,8 @@ def sweep(
     return cosines - seen * usual
 
 
-def match(params: Params, present: Exposures, earlier: Iterable[Exposures]) -> Matches:
-    """Sums the sweeps against `earlier` images."""
+def match(params: Params, present: Exposures, earlier: Iterable[Exposures], align: bool) -> Matches:
+    """Sums the sweeps against `earlier` images, which come newest first."""
 
     def described(frame: Exposures) -> tuple[Descriptors, Projections]:
         padded = frame.canvas.backbone.onto_padded(jnp.asarray(frame.image_from_points))
@@ -115,13 +121,24 @@ def match(params: Params, present: Exposures, earlier: Iterable[Exposures]) -> M
         functools.cache(lambda: described(present)),
     )
     total = jnp.zeros((len(present.images), *size, len(BINS)))
-    for other in earlier:
-        total += sweep(size, *reference(), *described(other)) / len(history.AGES_US)
+    drift = jnp.zeros(5)  # The correction for each step back in time. Errors of odometry add up.
+    for age, other in enumerate(earlier, start=1):
+        descriptors, projections = described(other)
+        if not align:
+            total += sweep(size, *reference(), descriptors, projections) / len(history.AGES_US)
+            continue
+        correction = alignment.align(*reference(), descriptors, projections, age * drift)
+        projections, drift = alignment.corrected(projections, correction), correction / age
+        total += _RECENCY[age - 1] * sweep(size, *reference(), descriptors, projections)
     return jnp.round(127 * jnp.clip(total, -1, 1)).astype(jnp.int8)
 
 
 def match_frame(
-    canvas_for: CanvasFor, params: Params, frame: Frame, images: Real[np.ndarray, "cameras h w 3"]
+    canvas_for: CanvasFor,
+    params: Params,
+    frame: Frame,
+    images: Real[np.ndarray, "cameras h w 3"],
+    align: bool,
 ) -> Matches:
     """`images` are the frame's own, on their canvas."""
 
@@ -137,18 +154,21 @@ def match_frame(
                 log.warning("Frame %s does without the earlier %s. %s", frame.id, other.id, error)
 
     present = Exposures(canvas_for(frame.image_sizes), images, frame.image_from_ego)
-    return match(params, present, earlier())
+    return match(params, present, earlier(), align)
 
 
 class MatchCache(records.Builder[Frame]):
     name = "matches"
 
-    def __init__(self, spec: BackboneSpec, params: Params, canvas_for: CanvasFor) -> None:
-        self._spec, self._canvas_for = spec, canvas_for
+    def __init__(
+        self, spec: BackboneSpec, params: Params, canvas_for: CanvasFor, align: bool
+    ) -> None:
+        self._spec, self._canvas_for, self._align = spec, canvas_for, align
         self._replicas = sharding.on_each_device(params)
         self.settings = {
             "weights": f"{checksum(params):08x}",
             **{key: getattr(spec, key) for key in ("image_size", "resampling", "finest_size")},
+            **({"align": True} if align else {}),
         }
         tensor = records.tensor(np.int8, None, None, None, len(BINS))
         self.features = tfds.features.FeaturesDict({"matches": tensor})
@@ -161,7 +181,7 @@ class MatchCache(records.Builder[Frame]):
     def examples(self, items: Sequence[Frame]) -> Iterator[records.Example]:
         def work(params: Params, frame: Frame) -> Matches:
             images = self._canvas_for(frame.image_sizes).paint(frame.read_images())
-            return match_frame(self._canvas_for, params, frame, images)
+            return match_frame(self._canvas_for, params, frame, images, self._align)
 
         for matches in sharding.share_out(work, self._replicas, items):
             yield {"matches": np.asarray(matches)}

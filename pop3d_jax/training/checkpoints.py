@@ -5,7 +5,7 @@ folder of its own, so using a model does not read its optimiser's state.
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from pop3d_jax.backbones.pretrained import checksum
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _CHECKSUMS = "checksums.json"
 
 
@@ -34,20 +34,42 @@ def write(folder: Path, trees: Mapping[str, Any]) -> None:
     files.write_json(folder / _CHECKSUMS, {"format_version": FORMAT_VERSION, "crc32": checksums})
 
 
-def read(folder: Path, like: Mapping[str, Any]) -> dict[str, Any]:
-    """NumPy trees with the structure and shapes of those in `like`."""
+def read(folder: Path, like: Mapping[str, Any], added: Collection[str] = ()) -> dict[str, Any]:
+    """NumPy trees with the structure and shapes of those in `like`.
+
+    Format version 1 lacks the layers that are named in `added`, and gets zeros for them.
+    """
     checksums = files.read_versioned_json(folder / _CHECKSUMS, FORMAT_VERSION)
-    trees = {}
+    absent, trees = added if checksums["format_version"] == 1 else (), {}
     for name, tree in like.items():
-        target = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), tree)
+        target = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), without(tree, absent))
         try:
             with files.on_disk(folder / name) as local:
-                trees[name] = _orbax().restore(local, args=ocp.args.StandardRestore(target))
-            if checksum(trees[name]) != checksums["crc32"][name]:
+                stored = _orbax().restore(local, args=ocp.args.StandardRestore(target))
+            if checksum(stored) != checksums["crc32"][name]:
                 raise ValueError("its checksum is wrong")
         except Exception as error:  # Orbax wraps a damaged array in a bare Exception.
             raise InputError(f"Cannot read {folder / name}: {str(error)[:300]}") from error
+        trees[name] = _filled(stored, tree)
     return trees
+
+
+def without(tree: Any, names: Collection[str]) -> Any:
+    """Leaves out those keys of every dictionary in a tree, such as an optimiser's state."""
+    if isinstance(tree, dict):
+        return {key: without(value, names) for key, value in tree.items() if key not in names}
+    return jax.tree.map(
+        lambda node: without(node, names) if isinstance(node, dict) else node,
+        tree,
+        is_leaf=lambda node: isinstance(node, dict),
+    )
+
+
+def _filled(stored: Any, like: Any) -> Any:
+    found = dict(jax.tree.leaves_with_path(stored))
+    return jax.tree.map_with_path(
+        lambda path, leaf: found[path] if path in found else np.zeros(leaf.shape, leaf.dtype), like
+    )
 
 
 def steps(run: Path) -> list[int]:
@@ -56,11 +78,13 @@ def steps(run: Path) -> list[int]:
     return sorted((int(name) for name in found if name.isdecimal()), reverse=True)
 
 
-def read_newest(run: Path, like: Mapping[str, Any]) -> tuple[int, dict[str, Any]]:
+def read_newest(
+    run: Path, like: Mapping[str, Any], added: Collection[str] = ()
+) -> tuple[int, dict[str, Any]]:
     """The newest checkpoint that is intact, and its step."""
     for step in steps(run):
         try:
-            return step, read(run / "checkpoints" / str(step), like)
+            return step, read(run / "checkpoints" / str(step), like, added)
         except InputError as error:
             log.warning(
                 "The checkpoint of step %d is damaged or unreadable, and passed over. %s",

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -117,11 +117,11 @@ def method_of(folder: Path) -> str:
     return str(files.read_versioned_json(_file_in(folder), FORMAT_VERSION).get("method"))
 
 
-def read_params(folder: Path, like: Params) -> Params:
+def read_params(folder: Path, like: Params, added: Collection[str] = ()) -> Params:
     """Those of an exported model, or of the newest checkpoint of a run."""
     if _file_in(folder).name == RUN_FILE:
-        return checkpoints.read_newest(folder, {"params": like})[1]["params"]
-    return checkpoints.read(folder, {"params": like})["params"]
+        return checkpoints.read_newest(folder, {"params": like}, added)[1]["params"]
+    return checkpoints.read(folder, {"params": like}, added)["params"]
 
 
 def origin(start: Any) -> str:

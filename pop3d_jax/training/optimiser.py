@@ -17,6 +17,7 @@ class OptimiserSpec:
     final_rate: Where a cosine or polynomial decay ends, for all parameters.
     decay: "polynomial" has the power 0.9, and "drops" divides by ten at each of `drops`.
     drops: Shares of the steps.
+    undecayed: Top-level names whose parameters get no weight decay.
     """
 
     learning_rate: PositiveFloat
@@ -28,6 +29,7 @@ class OptimiserSpec:
     drops: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = ()
     weight_decay: NonNegativeFloat = 0.01
     max_gradient_norm: PositiveFloat = 35.0
+    undecayed: tuple[str, ...] = ()
 
 
 def schedule(spec: OptimiserSpec, steps: int, factor: float = 1.0) -> optax.Schedule:
@@ -44,13 +46,16 @@ def schedule(spec: OptimiserSpec, steps: int, factor: float = 1.0) -> optax.Sche
 
 
 def create(spec: OptimiserSpec, steps: int) -> optax.GradientTransformation:
-    def group(path: tuple[Any, ...], _: object) -> str:
-        return path[0] if path[0] in spec.factors else "rest"
+    factors = dict.fromkeys((*spec.undecayed, "rest"), 1.0) | spec.factors
 
-    groups = {
-        name: optax.adamw(schedule(spec, steps, factor), weight_decay=spec.weight_decay)
-        for name, factor in (spec.factors | {"rest": 1.0}).items()
-    }
+    def group(path: tuple[Any, ...], _: object) -> str:
+        return path[0] if path[0] in factors else "rest"
+
+    def adamw(name: str) -> optax.GradientTransformation:
+        decay = 0.0 if name in spec.undecayed else spec.weight_decay
+        return optax.adamw(schedule(spec, steps, factors[name]), weight_decay=decay)
+
+    groups = {name: adamw(name) for name in factors}
     return optax.chain(
         optax.clip_by_global_norm(spec.max_gradient_norm),
         optax.partition(groups, lambda params: traverse_util.path_aware_map(group, params)),

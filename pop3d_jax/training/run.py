@@ -160,7 +160,9 @@ class Run(abc.ABC, Generic[Item, Trained]):
 
     @property
     def fingerprint(self) -> str:
-        return hashlib.sha256("".join(map("".join, self.keys)).encode()).hexdigest()[:12]
+        both = zip(self.builders, self.keys, strict=True)
+        keys = (key for builder, keys in both if not builder.derived for key in keys)
+        return hashlib.sha256("".join(keys).encode()).hexdigest()[:12]
 
     def prepared(self) -> list[Records]:
         """Builds this host's share of what is missing, and waits for the other hosts' shares."""

@@ -35,7 +35,8 @@ def trainable(params: Params, trains: Callable[[str], bool]) -> Params:
     return traverse_util.unflatten_dict({k: v for k, v in flat.items() if trains(k)}, sep=".")
 
 
-def _updated(params: Params, changes: Params) -> Params:
+def updated(params: Params, changes: Params) -> Params:
+    """`params`, with the leaves that `changes` has in place of their own."""
     flat = traverse_util.flatten_dict(params) | traverse_util.flatten_dict(changes)
     return traverse_util.unflatten_dict(flat)
 
@@ -46,7 +47,7 @@ def gradients(
     """The gradients of one example's loss for the trainable parameters, and its terms."""
 
     def objective(trained: Params) -> tuple[Array, Metrics]:
-        total, terms = loss(_updated(params, trained), example, key)
+        total, terms = loss(updated(params, trained), example, key)
         return total, {"loss": total, **terms}
 
     return jax.grad(objective, has_aux=True)(trainable(params, trains))
@@ -81,7 +82,7 @@ def make_step(
         mean, metrics = mean_gradients(state.params, (batch, keys))
         trained = trainable(state.params, trains)
         updates, optimiser_state = optimiser.update(mean, state.optimiser, trained)
-        params = _updated(state.params, optax.tree.add(trained, updates))
+        params = updated(state.params, optax.tree.add(trained, updates))
         statistics: Any = metrics.pop(STATISTICS, {})
         params = track(params, statistics) if track else params
         return State(params, optimiser_state), metrics | {"gradient_norm": optax.tree.norm(mean)}

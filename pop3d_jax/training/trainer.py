@@ -7,7 +7,7 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +55,7 @@ class Task:
         after: The last step of an earlier stage in the same folder. Its newest parameters then
             replace `params`, and the optimiser and its schedule start afresh.
         kind: The kind of a step's batch. Batches of different kinds are never padded to each other.
+        added_layers: The names of those that checkpoints of format version 1 lack.
     """
 
     params: Params
@@ -66,6 +67,7 @@ class Task:
     track: Track | None = None
     after: int = 0
     kind: Callable[[int], int] = lambda step: 0
+    added_layers: Collection[str] = ()
 
 
 class Preempted(Exception):
@@ -82,7 +84,7 @@ def train(task: Task, spec: TrainingSpec, run: Path, *, profile: bool = False) -
     adamw = optimiser.create(spec.optimiser, spec.steps - task.after)
     rate = optimiser.schedule(spec.optimiser, spec.steps - task.after)
     fresh = State(task.params, adamw.init(trainable(task.params, task.trains)))
-    first, state = _resume(run, fresh)
+    first, state = _resume(run, fresh, task.added_layers)
     if first >= spec.steps:
         return state.params
     if first > task.after:
@@ -141,10 +143,10 @@ def train(task: Task, spec: TrainingSpec, run: Path, *, profile: bool = False) -
     return hosts.to_numpy(state.params)
 
 
-def _resume(run: Path, fresh: State) -> tuple[int, State]:
+def _resume(run: Path, fresh: State, added_layers: Collection[str]) -> tuple[int, State]:
     step, state = 0, jax.tree.map(np.array, fresh)
     if checkpoints.steps(run):
-        step, trees = checkpoints.read_newest(run, fresh._asdict())
+        step, trees = checkpoints.read_newest(run, fresh._asdict(), added_layers)
         state = State(**trees)
     if len(found := set(hosts.gather(step))) > 1:
         raise InputError(f"The hosts find steps {sorted(found)} in {run}. They must share it.")

@@ -1,5 +1,7 @@
 """What was stored in each format version still opens, and means the same."""
 
+import json
+import shutil
 from pathlib import Path
 
 import jax
@@ -8,10 +10,11 @@ import pytest
 
 from data_pipeline import records
 from pop3d_jax import gitnet, pop3d, rpl, segmenter, sess
-from pop3d_jax.pop3d import examples
+from pop3d_jax.pop3d import examples, migration
 from pop3d_jax.pop3d.search import index
 from pop3d_jax.teachers import QueryScorer, QuerySpec
 from pop3d_jax.training import checkpoints, description, optimiser, step
+from tests import tiny
 from tests.formats.write import answers, gitnet_answers, rpl_answers, sess_answers
 
 VERSIONS = sorted(Path(__file__).parent.glob("version-*"))
@@ -29,12 +32,14 @@ def test_an_export_a_checkpoint_and_prepared_shards(folder):
     recipe, params = trained.description.recipe, trained.params
     adamw = optimiser.create(recipe.optimiser, recipe.steps)
     like = {"optimiser": jax.eval_shape(adamw.init, step.trainable(params, trained.network.trains))}
-    assert checkpoints.read_newest(folder / "run", like)[0] == 2
+    assert checkpoints.read_newest(folder / "run", like, migration.ADDED_LAYERS)[0] == 2
 
     parts = sorted(folder.glob("run/prepared/keyframes-*/part-*"))
     assert len(parts) == 2
     for part in parts:
-        keyframe = records.Records([(part, 0)])[0]
+        keyframe = tiny.surveyed(records.Records([(part, 0)])[0])
+        for stored in folder.glob("run/prepared/surveys-*/part-*"):
+            keyframe |= records.Records([(stored, 0)])[0]
         example = examples.make_example(recipe, keyframe, np.random.default_rng(0))
         assert example.paired.any() and 0 <= example.features.mean() <= 1
     (part,) = folder.glob("run/prepared/matches-*/part-*")
@@ -42,6 +47,22 @@ def test_an_export_a_checkpoint_and_prepared_shards(folder):
     for name, found in answers(exported, keyframe | records.Records([(part, 0)])[0]).items():
         np.testing.assert_allclose(found, wanted[name], atol=1e-4)
         assert np.ptp(wanted[name]) > 0.01
+
+
+def test_a_first_model_keeps_its_fingerprint_and_so_its_indexes():
+    stored = json.loads((VERSIONS[0] / "model/checksums.json").read_text())["crc32"]["params"]
+    assert pop3d.load(VERSIONS[0] / "model").fingerprint == f"{stored:08x}"
+
+
+@pytest.mark.parametrize(
+    ("changes", "rivals"), [({}, 0), ({"background": ["road", "sky"]}, 2), ({"score": "dot"}, 9)]
+)
+def test_a_first_model_gets_the_vocabulary_unless_it_chose_otherwise(changes, rivals, tmp_path):
+    shutil.copytree(VERSIONS[0] / "model", tmp_path, dirs_exist_ok=True)
+    stored = json.loads((tmp_path / "model.json").read_text())
+    stored["description"]["recipe"]["queries"] |= changes
+    (tmp_path / "model.json").write_text(json.dumps(stored))
+    assert len(pop3d.load(tmp_path).description.recipe.queries.background) == rivals
 
 
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)

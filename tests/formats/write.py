@@ -14,7 +14,7 @@ import numpy as np
 from data_pipeline import keyframes, upright
 from data_pipeline.images import decode_image
 from data_pipeline.sources import open_dataset, street
-from data_pipeline.targets import birds_eye, clouds
+from data_pipeline.targets import birds_eye, clouds, pooling
 from data_pipeline.targets.stored import FromTeacher, StorageSpec
 from pop3d_jax import gitnet, pop3d, rpl, segmenter, sess
 from pop3d_jax.gitnet.examples import make_example
@@ -111,7 +111,7 @@ def write_rpl(folder, scratch):
 def main(folder):
     recipe, teacher = pop3d.load_recipe("cpu", tiny.overrides(Path("tiny"))), tiny.ColourTeacher()
     description = Description(recipe, teacher.identity, teacher.features, "1 frame")
-    network = Pop3D(recipe.model, teacher.features)
+    network = Pop3D(spec := recipe.model, teacher.features)
     params = jax.tree.map(pattern, network.abstract_params())
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -124,7 +124,8 @@ def main(folder):
         for form in ("maps", "rows"):
             builder = keyframes.KeyframeBuilder(FromTeacher(teacher, StorageSpec(form)))
             keyframe = builder.prepare(folder / "run/prepared", [frame])[0]
-        matcher = stereo.MatchCache(recipe.model.backbone, params["matcher"], recipe.model.canvas)
+        matcher = stereo.MatchCache(spec.backbone, params["matcher"], spec.canvas, spec.aligns)
+        pooling.SurveyBuilder(lambda _: (2, 4)).prepare(folder / "run/prepared", [frame])
         keyframe |= matcher.prepare(folder / "run/prepared", [frame])[0]
 
     entry = sites.Sites(np.float32([[1, 2, 3], [4, 5, 6], [7, 8, 9]]), np.eye(3, dtype="f4"))

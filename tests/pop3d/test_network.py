@@ -20,6 +20,7 @@ from pop3d_jax.teachers import Teacher
 from pop3d_jax.training import step
 from pop3d_jax.training.cost import matrix_flops
 from tests import tiny
+from tests.tiny import surveyed
 
 
 @pytest.fixture(scope="module")
@@ -101,11 +102,14 @@ def test_voxels_read_coarser_planes_at_their_centres(recipe, frame):
 @pytest.fixture(scope="module")
 def keyframe(recipe, frame, tmp_path_factory):
     builder = keyframes.KeyframeBuilder(FromTeacher(Teacher(recipe.teacher), recipe.data.storage))
-    return builder.prepare(tmp_path_factory.mktemp("prepared"), [frame])[0]
+    return surveyed(builder.prepare(tmp_path_factory.mktemp("prepared"), [frame])[0])
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_augmentation_keeps_points_on_their_pixels(recipe, frame, keyframe, seed):
+    # With these, targets would also lie beside the returns.
+    plain = dataclasses.replace(recipe.targets, foreground=False, by_object=False)
+    recipe = dataclasses.replace(recipe, targets=plain)
     example = examples.make_example(recipe, keyframe, np.random.default_rng(seed))
     grid = recipe.model.grid
     moved = geometry.transform(grid.metres_from_voxel, example.points[example.paired])
@@ -186,7 +190,9 @@ def test_no_count_of_points_changes_a_shape(recipe, keyframe):
     )
     few, many = (
         examples.make_example(
-            recipe, keyframe | {"points": keyframe["points"][:count]}, np.random.default_rng(0)
+            recipe,
+            surveyed(keyframe | {"points": keyframe["points"][:count]}),
+            np.random.default_rng(0),
         )
         for count in (0, None)
     )

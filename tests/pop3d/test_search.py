@@ -7,7 +7,6 @@ import pytest
 from data_pipeline import geometry
 from data_pipeline.errors import InputError
 from data_pipeline.frame import Frame
-from data_pipeline.targets import language
 from pop3d_jax import pop3d
 from pop3d_jax.pop3d.search import hits, index, sites
 from pop3d_jax.teachers import QueryScorer, QuerySpec
@@ -85,13 +84,3 @@ def test_the_page_and_the_table_keep_text_as_text(untrained, frame, tmp_path):
     first, second = csv.DictReader((tmp_path / "hits.csv").read_text().splitlines())
     assert (first["query"], first["frame"], first["world_x"]) == ("'@<i>", "'=1+1", "")
     assert second["query"] == "car" and abs(float(second["x"])) <= 16
-
-
-def test_a_wall_is_dropped_only_behind_a_person(frame):
-    person, beside = [8, 0, 1], [20, 6, 0.1]
-    eye = frame.cameras[0].ego_from_camera[:3, 3]
-    behind = eye + 3 * (person - eye)
-    points, views = np.array([person, behind, beside]), frame.read_views()
-    pairs = language.pair(points, views)
-    assert language.foreground(points, views, pairs, (28, 56)).point.tolist() == [0, 2]
-    assert language.foreground(points, views, pairs, (1, 2)).point.tolist() == [0]

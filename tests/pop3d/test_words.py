@@ -3,9 +3,8 @@ import pytest
 
 from data_pipeline import geometry
 from data_pipeline.errors import InputError
-from data_pipeline.frame import Frame
+from data_pipeline.targets import pooling
 from pop3d_jax import pop3d
-from pop3d_jax.pop3d import pooling
 from tests import rigs, tiny
 from tests.tiny import succeeds
 
@@ -28,7 +27,7 @@ def test_a_trained_model_takes_another_vocabulary_and_keeps_it(untrained, frame,
         pop3d.load(untrained, {"seed": 1})
 
 
-def test_the_wall_behind_and_the_road_beside_a_person_are_not_that_person(frame, monkeypatch):
+def test_the_wall_behind_and_the_road_beside_a_person_are_not_that_person(frame):
     def block(xs, ys, zs):
         return np.stack(np.meshgrid(xs, ys, zs), axis=-1).reshape(-1, 3).astype(float)
 
@@ -36,7 +35,6 @@ def test_the_wall_behind_and_the_road_beside_a_person_are_not_that_person(frame,
     wall = block([20], np.arange(-6, 6, 0.2), np.arange(0.4, 3, 0.2))
     person = block([9], np.arange(-0.2, 0.21, 0.1), np.arange(0.3, 1.8, 0.1))
     sweep = np.concatenate([road, wall, person, np.full((1, 3), np.nan)])
-    monkeypatch.setattr(Frame, "points_in_ego", lambda _: sweep)
     patches = np.array([28, 56])
 
     def patch_of(points):
@@ -47,7 +45,8 @@ def test_the_wall_behind_and_the_road_beside_a_person_are_not_that_person(frame,
         """Like a teacher's, it cannot tell apart what lies in one patch."""
         return np.float32(np.isin(patch_of(points), patch_of(person)))[:, None]
 
-    returns, features = pooling.in_view(frame, read, tuple(patches))
+    survey = pooling.survey(sweep, frame.read_views(), tuple(patches))
+    returns, features = sweep[survey.in_view], survey.pool(read(sweep))[survey.in_view]
     is_person = (returns[:, 0] == 9) & (returns[:, 2] > 0)
     fooled = returns[(read(returns)[:, 0] > 0) & ~is_person]
     assert (fooled[:, 0] == 20).any() and (fooled[:, 2] == 0).any()

@@ -7,7 +7,7 @@ import scipy.ndimage
 import scipy.sparse
 from jaxtyping import Float
 
-from data_pipeline.targets import language
+from data_pipeline.targets import pooling
 from pop3d_jax.pop3d.lifted import LiftedTeacher
 from pop3d_jax.pop3d.prediction import Prediction
 
@@ -24,8 +24,7 @@ def of(prediction: Prediction) -> Sites:
     if isinstance(prediction.predictor, LiftedTeacher):
         points, views = prediction.frame.points_in_ego(), prediction.frame.read_views()
         patches = prediction.predictor.patches(prediction.frame)
-        pairs = language.foreground(points, views, language.pair(points, views), patches)
-        points = points[np.unique(pairs.point)]
+        points = points[pooling.survey(points, views, patches).clear]
     elif prediction.sighted is not None:
         # Where the voxels miss a thin thing, the road behind it would be found in its place.
         points = prediction.sighted[prediction.frame.sees(prediction.sighted)]

@@ -1,0 +1,154 @@
+"""Cleans a teacher's features at the returns of a sweep, by what the sweep says of their shapes.
+
+A patch that shows a person is a person all over. Read directly, the wall behind and the road
+beside would be that person too.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.ndimage
+import scipy.sparse
+from etils import epy
+from jaxtyping import Bool, Float, Int
+from scipy.spatial import KDTree
+
+from data_pipeline import records, segments
+from data_pipeline.frame import Frame, Views
+from data_pipeline.images import Size
+from data_pipeline.targets import language
+
+with epy.lazy_imports():
+    import tensorflow_datasets as tfds
+
+# With the cluster's mean alone, a barrier that touches a fence would take the fence's meaning.
+_SHARE_OF_CLUSTER = 0.5
+# One thing may reach this factor, and these metres, beyond its nearest return in a patch.
+_DEPTH_FACTOR, _DEPTH_METRES = 1.15, 1.0
+_LONGEST_METRES = 1e4  # More than any two returns lie apart.
+# The teacher calls the road beside a car "car" two times in five. Of this many returns of open
+# ground around it, one in ten is.
+_OPEN_NEIGHBOURS = 64
+
+
+class Survey(NamedTuple):
+    """What a sweep says of each of its returns. Indices count its rows, and -1 stands for none.
+
+    A return is *clear* if some image shows its own surface where it projects.
+    """
+
+    labels: Int[np.ndarray, "points"]  # As in `Segments`.
+    floor: Float[np.ndarray, "points"]
+    donor: Int[np.ndarray, "points"]  # In view: the clear return whose meaning it takes.
+    open_ground: Int[
+        np.ndarray, "points"
+    ]  # In view: a return of the ground nearby, far from things.
+
+    @property
+    def in_view(self) -> Bool[np.ndarray, "points"]:
+        return self.donor >= 0
+
+    @property
+    def clear(self) -> Bool[np.ndarray, "points"]:
+        return self.donor == np.arange(len(self.donor))
+
+    @property
+    def standing(self) -> Bool[np.ndarray, "points"]:
+        return self.labels > segments.GROUND
+
+    def pool(self, features: Float[np.ndarray, "points d"]) -> Float[np.ndarray, "points d"]:
+        """Mixes each clear return with its cluster's mean. Any other in view copies its donor."""
+        members = np.flatnonzero(self.clear & self.standing)
+        _, cluster, sizes = np.unique(self.labels[members], return_inverse=True, return_counts=True)
+        shape = len(sizes), len(features)
+        averaging = scipy.sparse.csr_array((1 / sizes[cluster], (cluster, members)), shape, "f4")
+        mixed = features.copy()
+        mixed[members] += _SHARE_OF_CLUSTER * ((averaging @ features)[cluster] - features[members])
+        return mixed[np.where(self.in_view, self.donor, np.arange(len(mixed)))]
+
+
+def survey(points_in_ego: Float[np.ndarray, "points 3"], views: Views, patches: Size) -> Survey:
+    """`patches` counts the rows and columns that the features of an image tell apart."""
+    (labels, floor), pairs = segments.of(points_in_ego), language.pair(points_in_ego, views)
+    distances = np.linalg.norm(points_in_ego[pairs.point] - views.eyes[pairs.camera], axis=1)
+    standing, rows = labels > segments.GROUND, np.arange(len(labels))
+    shown, open_ground = _unobstructed(
+        distances, standing[pairs.point], pairs, (len(views.eyes), *patches)
+    )
+    seen, clear = np.isin(rows, pairs.point), np.isin(rows, pairs.point[shown])
+
+    # A donor is sought in the return's own segment, or else among all standing things.
+    donor = np.where(seen, rows, -1)
+    for keys in (standing, labels):
+        # A fourth axis puts returns with different keys out of each other's reach.
+        places = np.column_stack([points_in_ego, 2 * _LONGEST_METRES * keys])
+        found = _nearest(places, seen & ~clear, among=clear)
+        donor = np.where(found >= 0, found, donor)
+    ground = _nearby(points_in_ego[:, :2], seen, among=np.isin(rows, pairs.point[open_ground]))
+    return Survey(labels, floor, donor.astype(np.int32), ground.astype(np.int32))
+
+
+class SurveyBuilder(records.Builder[Frame]):
+    """Stores each frame's survey, which would otherwise be most of the work of an example."""
+
+    name, derived = "surveys", True
+
+    def __init__(self, patches: Callable[[Frame], Size]) -> None:
+        self._patches, self.settings = patches, {}
+        types = dict.fromkeys(Survey._fields, np.int32) | {"floor": np.float32}
+        fields = {name: records.tensor(dtype, None) for name, dtype in types.items()}
+        self.features = tfds.features.FeaturesDict({"survey": fields})
+
+    def key(self, item: Frame) -> str:
+        return "{}-{}x{}".format(item.fingerprint(), *self._patches(item))
+
+    def examples(self, items: Sequence[Frame]) -> Iterator[records.Example]:
+        for frame in items:
+            found = survey(frame.points_in_ego(), frame.read_views(), self._patches(frame))
+            yield {"survey": found._asdict()}
+
+
+def _unobstructed(
+    distances: Float[np.ndarray, "pairs"],
+    standing: Bool[np.ndarray, "pairs"],
+    pairs: language.Pairs,
+    patches: tuple[int, int, int],
+) -> tuple[Bool[np.ndarray, "pairs"], Bool[np.ndarray, "pairs"]]:
+    """Which sightings show their own surface, and which show ground with no thing around it.
+
+    A standing return must be on the nearest thing in its patch and those beside it. The ground
+    must have no thing in any patch around, except well behind it. `patches` counts the cameras,
+    rows and columns.
+    """
+    patch = pairs.camera, *(pairs.uv[:, ::-1] * patches[1:]).astype(int).T
+    nearest = np.full(patches, np.inf)
+    np.minimum.at(nearest, patch, np.where(standing, distances, np.inf))
+    beside, around = (scipy.ndimage.minimum_filter(nearest, (1, n, 3))[patch] for n in (1, 3))
+    nearer, further = np.where(standing, (beside, distances), (distances, around))
+    return (further < _DEPTH_FACTOR * nearer + _DEPTH_METRES) == standing, np.isinf(around)
+
+
+def _nearest(
+    places: Float[np.ndarray, "points axes"],
+    wanted: Bool[np.ndarray, "points"],
+    among: Bool[np.ndarray, "points"],
+) -> Int[np.ndarray, "points"]:
+    """For each `wanted` place, the row of the nearest `among` the others; or -1."""
+    _, index = KDTree(places[among]).query(places[wanted], distance_upper_bound=_LONGEST_METRES)
+    rows = np.full(len(places), -1)
+    rows[wanted] = np.append(np.flatnonzero(among), -1)[index]  # A miss is one past the end.
+    return rows
+
+
+def _nearby(
+    places: Float[np.ndarray, "points 2"],
+    wanted: Bool[np.ndarray, "points"],
+    among: Bool[np.ndarray, "points"],
+) -> Int[np.ndarray, "points"]:
+    """Like `_nearest`, but any of the nearest few, so that a regression learns their mean."""
+    rows, rng = np.full(len(places), -1), np.random.default_rng(0)
+    for part in np.array_split(rng.permutation(np.flatnonzero(wanted)), _OPEN_NEIGHBOURS):
+        few = rng.permutation(np.flatnonzero(among))[::_OPEN_NEIGHBOURS]
+        rows[part] = np.append(few, -1)[KDTree(places[few]).query(places[part])[1]]
+    return rows

@@ -1,0 +1,63 @@
+"""Corrects the pose of an earlier frame by its images.
+
+Logged poses are good enough to drive by, and often not to match pixels by. Those of nuScenes have
+no height at all, so on a slope they miss by decimetres a second, which is many pixels at a car.
+"""
+
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float
+
+from pop3d_jax.ops import projection
+from pop3d_jax.ops.projection import Projections
+
+# Roll, pitch, yaw, left and up, in the units below. Images cannot tell the distance travelled.
+Correction: TypeAlias = Float[Array, "5"]
+
+_RADIANS, _METRES = 0.003, 0.05  # Each moves what is 15 m away by about 1.5 pixels.
+_RAYS = 1200  # About this many, over all cameras.
+_DEPTHS = np.geomspace(5, 90, 64, dtype="f4")  # In focal lengths. Nearer things change too much.
+_STEPS = 16
+
+
+def corrected(image_from_points: Projections, correction: Correction) -> Projections:
+    """Moves all cameras together. The angles are small enough to leave out their squares."""
+    (roll, pitch, yaw), (left, up) = _RADIANS * correction[:3], _METRES * correction[3:]
+    rows = (0, -yaw, pitch, 0), (yaw, 0, -roll, left), (-pitch, roll, 0, up)
+    return image_from_points + jnp.sum(image_from_points[..., :3, None] * jnp.array(rows), axis=-2)
+
+
+@jax.jit
+def align(
+    present: Float[Array, "cameras h w c"],
+    image_from_points: Projections,
+    earlier: Float[Array, "earlier_cameras _ _ c"],
+    earlier_image_from_points: Projections,
+    start: Correction,
+) -> Correction:
+    """Alternates between finding each ray's best depth, and a step that improves those matches."""
+    cameras, rows, cols, _ = present.shape
+    stride = max(round((cameras * rows * cols / _RAYS) ** 0.5), 1)
+    lattice = np.s_[:, stride // 2 :: stride, stride // 2 :: stride]
+    origins, directions = projection.rays(image_from_points, rows, cols)
+    directions *= projection.focal_lengths(image_from_points)[:, None, None, None]
+
+    def cosines(correction: Correction, depths: Array) -> Float[Array, "cameras _ _"]:
+        moved = corrected(earlier_image_from_points, correction)
+        sightings = projection.sight(moved, origins + depths[..., None] * directions[lattice])
+        return jnp.sum(present[lattice] * sightings.read(earlier), axis=-1)
+
+    adam = optax.adam(optax.linear_schedule(0.8, 0.1, _STEPS), b1=0.5)
+
+    def step(_: int, carry: tuple[Correction, optax.OptState]) -> tuple[Correction, optax.OptState]:
+        correction, state = carry
+        along = jax.lax.map(lambda depth: cosines(correction, depth), _DEPTHS)
+        best = jnp.asarray(_DEPTHS)[along.argmax(axis=0)]
+        update, state = adam.update(-jax.grad(lambda x: cosines(x, best).mean())(correction), state)
+        return correction + update, state
+
+    return jax.lax.fori_loop(0, _STEPS, step, (start, adam.init(start)))[0]

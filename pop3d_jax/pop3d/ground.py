@@ -1,0 +1,91 @@
+"""The height of the ground around the vehicle, fitted to where the road matches earlier images.
+
+A foot tells a distance only as well as the ground is known: a rise of 15 cm is an error of a tenth.
+"""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+# A plane plus a lattice of bumps, all in metres: a street bends over about this distance.
+_BUMPS = np.stack(np.meshgrid(*[np.linspace(-30, 30, 5, dtype="f4")] * 2), -1).reshape(-1, 2)
+_BUMP_WIDTH = 14.0
+_REACH = 45.0  # Metres. Further off, the road is a sliver of one cell.
+_STIFFNESS = 0.3  # Draws the ground to the vehicle's plane where nothing matches.
+_SHARPNESS = 20.0  # From cosines to log odds, before a learned factor.
+_ROUNDS = 1.0, 0.5  # Each looks for matches within this share of the usual error of the last.
+
+
+class Ground(NamedTuple):
+    """A smooth surface through the vehicle's wheels. Zeros give the vehicle's own plane."""
+
+    coefficients: Float[Array, "terms"]
+
+    @classmethod
+    def level(cls) -> "Ground":
+        return cls(jnp.zeros(2 + len(_BUMPS)))
+
+    def height(self, xy: Float[Array, "*points 2"]) -> Float[Array, "*points"]:
+        return jnp.sum(_terms(xy) * self.coefficients, axis=-1)
+
+
+class GroundFit(nn.Module):
+    """Alternates between finding each cell's match near the ground, and ridge regression on those.
+
+    It learns which cells show the ground, how sharply they match, and how far they lie above it.
+    """
+
+    @nn.compact
+    def __call__(
+        self,
+        cells: Float[Array, "cameras rows cols c"],
+        matches: Float[Array, "cameras rows cols bins"],
+        xy: Float[Array, "cameras 1 cols bins 2"],
+        heights: Float[Array, "cameras rows cols bins"],
+    ) -> Ground:
+        """`xy` and `heights` say where each cell's ray is at each bin."""
+
+        def read(name: str, start: float = 0.0) -> Float[Array, "cameras rows cols 1"]:
+            zeros, bias = nn.initializers.zeros, nn.initializers.constant(start)
+            return nn.Dense(1, kernel_init=zeros, bias_init=bias, name=name)(cells).astype("f4")
+
+        heights -= 0.3 * read("lift")  # Kerbs and grass are a few decimetres high.
+        odds = jnp.exp(jnp.minimum(_SHARPNESS * jnp.exp(read("sharpness")) * matches, 20))
+        ranges = jnp.linalg.norm(xy, axis=-1)
+        trust = read("trust", 0.7) ** 2 / _SHARPNESS * (ranges < _REACH)
+        usual_error = 0.1 + ranges / 80  # Metres of height: a kerb, and a grade of about 1%.
+
+        ground = Ground.level()
+        for share in _ROUNDS:
+            prior = jnp.exp(-0.5 * ((heights - ground.height(xy)) / (share * usual_error)) ** 2)
+            # The constant is the chance that a ray never comes near the ground.
+            joint = odds * prior / (prior.sum(axis=-1, keepdims=True) + 0.1)
+            evidence = joint.sum(axis=-1, keepdims=True)
+            # A cell counts by how much better than chance it matches. Without matches, none does.
+            weights = trust * jnp.log(jnp.maximum(evidence, 1)) * joint / (evidence + 1e-6)
+            ground = _regress(xy[:, 0], weights.sum(axis=1), (weights * heights).sum(axis=1))
+        return ground
+
+
+@jax.default_matmul_precision("float32")
+def _regress(
+    xy: Float[Array, "*points 2"],
+    weights: Float[Array, "*points"],
+    weighted_heights: Float[Array, "*points"],
+) -> Ground:
+    terms = _terms(xy.reshape(-1, 2))
+    normal = terms.T @ (weights.reshape(-1, 1) * terms) + _STIFFNESS * jnp.eye(terms.shape[1])
+    # Unlike a factorisation, this calls no library of the device's, so it exports to any.
+    solution, _ = jax.scipy.sparse.linalg.cg(normal, terms.T @ weighted_heights.ravel(), maxiter=60)
+    return Ground(solution)
+
+
+def _terms(xy: Float[Array, "*points 2"]) -> Float[Array, "*points terms"]:
+    ranges = jnp.linalg.norm(xy, axis=-1, keepdims=True)
+    plane = 1.6 * xy / jnp.maximum(ranges, _REACH)  # About 1 where things are sought; then level.
+    bumps = jnp.exp(-0.5 * jnp.sum((xy[..., None, :] - _BUMPS) ** 2, axis=-1) / _BUMP_WIDTH**2)
+    return jnp.concatenate([plane, bumps * ranges / (ranges + _BUMP_WIDTH)], axis=-1)

@@ -1,0 +1,61 @@
+"""Training goes on from a run whose checkpoints lack the layers of format version 2."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+
+from data_pipeline import files
+from pop3d_jax import pop3d
+from pop3d_jax.pop3d import migration
+from pop3d_jax.pop3d.run import Run
+from pop3d_jax.training import checkpoints, optimiser, step
+from tests import tiny
+
+# The upgrade step of the changelog.
+AS_BEFORE = {
+    "model.keep_aspect": False,
+    "teacher.keep_aspect": False,
+    "model.depth.align": False,
+    "model.depth.end_rays": False,
+    "targets.by_object": False,
+    "optimiser.factors": {"backbone": 0.1},
+    "optimiser.undecayed": (),
+}
+
+
+@pytest.fixture(scope="module")
+def old_run(teacher_folder, street_folder, tmp_path_factory):
+    """A run at step 3 of 4."""
+    recipe = pop3d.load_recipe("cpu", tiny.overrides(teacher_folder) | AS_BEFORE)
+    run = Run(recipe, street_folder, folder := tmp_path_factory.mktemp("old"))
+    run.claim_folder()
+    stored = json.loads((folder / "run.json").read_text())
+    files.write_json(folder / "run.json", stored | {"format_version": 1})
+
+    params = run.network.fresh_params(jax.random.key(5)) | run.pretrained
+    moments = optimiser.create(recipe.optimiser, 4).init(step.trainable(params, run.network.trains))
+    state = checkpoints.without(step.State(params, moments)._asdict(), migration.ADDED_LAYERS)
+    checkpoints.write(checkpoint := folder / "checkpoints/3", jax.device_get(state))
+    sums = json.loads((checkpoint / "checksums.json").read_text())
+    files.write_json(checkpoint / "checksums.json", sums | {"format_version": 1})
+    return folder
+
+
+def test_fine_tuning_keeps_the_old_layers_and_starts_the_new(
+    old_run, teacher_folder, street_folder
+):
+    old, recipe = pop3d.load(old_run), pop3d.load_recipe("cpu", tiny.overrides(teacher_folder))
+    ((task, _),) = Run(recipe, street_folder, old_run / "tuned", init_from=old_run).stages()
+    kept = checkpoints.without(task.params, migration.ADDED_LAYERS)
+    jax.tree.map(np.testing.assert_array_equal, kept, migration.as_stored(old.params))
+    assert task.params["pixel_language"]["kernel"].any() and task.params["surface_gate"]["strength"]
+
+
+@pytest.mark.slow
+def test_it_resumes(old_run, teacher_folder, street_folder):
+    before = pop3d.load(old_run).params["encoder"]["queries_hw"]
+    recipe = pop3d.load_recipe("cpu", tiny.overrides(teacher_folder) | AS_BEFORE)
+    after = pop3d.train(recipe, street_folder, old_run).params["encoder"]["queries_hw"]
+    assert checkpoints.steps(old_run) == [4, 3] and 0 < np.abs(after - before).max() < 0.01
