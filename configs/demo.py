@@ -12,10 +12,8 @@ def get_config() -> ConfigDict:
     return presets.load(
         "cpu",
         {
-            "epochs": 300 / 32,  # Tuned as 300 steps on 32 frames.
-            "validate_every": 150,
-            "checkpoint_every": 100,
+            "validate_every": 1_000,
             "teacher.image_size": (224, 448),
-            "model.backbone.image_size": (168, 336),
+            "model.backbone.image_size": (308, 616),
         },
     )

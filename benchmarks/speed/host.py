@@ -15,6 +15,7 @@ from data_pipeline import loader as batch_loader
 from data_pipeline.dataset import Split
 from data_pipeline.frame import Frame
 from data_pipeline.records import tensor
+from data_pipeline.targets import pooling
 from pop3d_jax import pop3d
 from pop3d_jax.pop3d import examples
 
@@ -33,9 +34,10 @@ def _loading_rate(recipe: pop3d.Recipe, frame: Frame, folder: Path, count: int =
     targets = mock.Mock(identity={}, settings={}, features=features, return_value=[noise])
     targets.files.return_value, targets.tag.return_value = (), ""
     stored = keyframes.KeyframeBuilder(targets).prepare(folder, [frame])
+    surveys = pooling.SurveyBuilder(lambda _: generated.PATCHES).prepare(folder, [frame])
 
     def example(index: int, rng: np.random.Generator) -> examples.Example:
-        return examples.make_example(recipe, stored[index], rng)
+        return examples.make_example(recipe, stored[index] | surveys[index], rng)
 
     batches = batch_loader.Order([None], batch_size=1, seed=0).batches(example, workers=1)
     next(batches)

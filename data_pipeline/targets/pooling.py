@@ -41,9 +41,7 @@ class Survey(NamedTuple):
     labels: Int[np.ndarray, "points"]  # As in `Segments`.
     floor: Float[np.ndarray, "points"]
     donor: Int[np.ndarray, "points"]  # In view: the clear return whose meaning it takes.
-    open_ground: Int[
-        np.ndarray, "points"
-    ]  # In view: a return of the ground nearby, far from things.
+    open_ground: Int[np.ndarray, "points"]  # In view: some ground nearby, away from things.
 
     @property
     def in_view(self) -> Bool[np.ndarray, "points"]:

@@ -22,6 +22,8 @@ _RADIANS, _METRES = 0.003, 0.05  # Each moves what is 15 m away by about 1.5 pix
 _RAYS = 1200  # About this many, over all cameras.
 _DEPTHS = np.geomspace(5, 90, 64, dtype="f4")  # In focal lengths. Nearer things change too much.
 _STEPS = 16
+# Metres travelled. Below the first, a correction would invent a baseline and match noise by it.
+_STANDING, _DRIVING = 0.3, 1.0
 
 
 def corrected(image_from_points: Projections, correction: Correction) -> Projections:
@@ -60,4 +62,7 @@ def align(
         update, state = adam.update(-jax.grad(lambda x: cosines(x, best).mean())(correction), state)
         return correction + update, state
 
-    return jax.lax.fori_loop(0, _STEPS, step, (start, adam.init(start)))[0]
+    correction, _ = jax.lax.fori_loop(0, _STEPS, step, (start, adam.init(start)))
+    before = projection.rays(earlier_image_from_points, 1, 1)[0]
+    travelled = jnp.linalg.norm(origins.mean(axis=0) - before.mean(axis=0))
+    return correction * jnp.clip((travelled - _STANDING) / (_DRIVING - _STANDING), 0, 1)

@@ -37,7 +37,7 @@ class Example(NamedTuple):
 
 
 def make_example(recipe: Recipe, keyframe: records.Example, rng: np.random.Generator) -> Example:
-    """`keyframe` may also hold a survey, a backbone's maps, and matches with earlier frames."""
+    """`keyframe` has a survey if the recipe needs one, and may hold cached maps and matches."""
     grid, targets = recipe.model.grid, recipe.targets
     ego_from_lidar = keyframe["ego_from_lidar"]
     ego_from_grid = ego_from_lidar if grid.frame == "lidar" else np.eye(4)

@@ -85,6 +85,7 @@ def _regress(
 
 
 def _terms(xy: Float[Array, "*points 2"]) -> Float[Array, "*points terms"]:
+    xy = jnp.clip(xy, -1e6, 1e6)  # Any finite point may be asked for, and its square must fit.
     ranges = jnp.linalg.norm(xy, axis=-1, keepdims=True)
     plane = 1.6 * xy / jnp.maximum(ranges, _REACH)  # About 1 where things are sought; then level.
     bumps = jnp.exp(-0.5 * jnp.sum((xy[..., None, :] - _BUMPS) ** 2, axis=-1) / _BUMP_WIDTH**2)

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from flax import traverse_util
 
 from pop3d_jax.backbones.pretrained import Params
 from pop3d_jax.training import checkpoints
@@ -15,6 +16,7 @@ from pop3d_jax.training import checkpoints
 ADDED_LAYERS = frozenset(
     {"feet", "ground", "yielding", "surface_evidence", "pixel_language", "surface_gate"}
 )
+_RANDOM_AT_FIRST = ("surface_gate", "mix", "kernel"), ("yielding", "cells", "kernel")
 _FIRST_BACKGROUND = "road sidewalk grass tree building sky fence wall pole"
 
 
@@ -29,6 +31,14 @@ def as_stored(params: Params) -> Params:
     kept = {path for path, _ in jax.tree.leaves_with_path(older)}
     added = (leaf for path, leaf in jax.tree.leaves_with_path(params) if path not in kept)
     return params if any(map(np.any, added)) else older
+
+
+def to_fine_tune(params: Params) -> Params:
+    """Without the added layers if they began as zeros, from which hidden units never learn."""
+    hidden = [
+        v for k, v in traverse_util.flatten_dict(params).items() if k[-3:] in _RANDOM_AT_FIRST
+    ]
+    return params if all(map(np.any, hidden)) else checkpoints.without(params, ADDED_LAYERS)
 
 
 def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:

@@ -105,6 +105,11 @@ class Recipe(TrainingSpec):
             raise InputError(
                 "A model without a language_head takes no depth head, and clamped targets."
             )
+        if self.model.depth and self.model.depth.end_rays and self.model.grid.frame != "ego":
+            raise InputError(
+                "model.depth.end_rays takes the ground to be near z = 0, and so needs "
+                "model.grid.frame=ego."
+            )
         if self.data.cache_backbone and (
             self.augmentation.distort_images or not self.model.backbone.frozen
         ):

@@ -44,7 +44,6 @@ from pop3d_jax.pop3d.scores import Scores
 from pop3d_jax.teachers import image_teacher
 from pop3d_jax.training import run as shared
 from pop3d_jax.training import step, trainer
-from pop3d_jax.training.description import origin
 from pop3d_jax.training.monitor import Report
 
 log = logging.getLogger(__name__)
@@ -77,7 +76,7 @@ class Run(shared.Run[Frame, Model]):
     @functools.cached_property
     def description(self) -> Description:
         summary = f"{len(self.training)} frames, {self.fingerprint}"
-        start = origin(self.start)
+        start = self.start.fingerprint if self.start else "scratch"
         return Description(self.recipe, self.targets.identity, self.targets.width, summary, start)
 
     @functools.cached_property
@@ -141,8 +140,7 @@ class Run(shared.Run[Frame, Model]):
             order = np.random.default_rng(0).permutation(len(self.training))
             return (shared.merged(stored, index) for index in order[: language_start.FRAMES])
 
-        # Layers that a migration filled with zeros could never learn, and so start afresh.
-        given = migration.as_stored(jax.device_get(self.start.params)) if self.start else {}
+        given = migration.to_fine_tune(jax.device_get(self.start.params)) if self.start else {}
         if not given and recipe.model.backbone.is_resnet:
             params["pyramid"] = fpn.load_weights(params["pyramid"], recipe.model.backbone.weights)
         if not given and recipe.targets.standardise and recipe.model.language_head:

@@ -40,11 +40,8 @@ Descriptors: TypeAlias = Float[Array, "cameras h w 64"]
 CanvasFor: TypeAlias = Callable[[Iterable[Size]], Canvas]  # From the sizes of a frame's images.
 
 _RAYS = 3  # Along each side of a cell.
-_RECENCY = (
-    4 / 7,
-    2 / 7,
-    1 / 7,
-)  # Newest first: the longer ago, the more a view has changed.
+# Weights, newest first: the longer ago, the more a view has changed.
+_RECENCY = 4 / 7, 2 / 7, 1 / 7
 
 
 class Exposures(NamedTuple):

@@ -50,10 +50,11 @@ def test_training_leaves_curves_pictures_and_the_scores_of_evaluate(run, street_
     events = EventAccumulator(str(run / "tensorboard")).Reload()
     assert [event.step for event in events.Scalars("training/loss")] == [1, 2, 3, 4]
     assert events.Scalars("validation/occupancy_iou") and events.Images("validation/occupancy")
-    succeeds("evaluate", run, "--data", street_folder, "--out", tmp_path / "scores.json")
+    both = "--protocol", "raycast", "objects"
+    succeeds("evaluate", run, "--data", street_folder, *both, "--out", tmp_path / "scores.json")
     scores = json.loads((tmp_path / "scores.json").read_text())
     assert scores == json.loads((run / "scores.json").read_text())
-    assert (scores["protocol"], scores["split"], scores["frames"]) == ("raycast", "val", 2)
+    assert (scores["protocol"], scores["split"], scores["frames"]) == ("raycast+objects", "val", 2)
     assert {"occupancy_iou", "lidar_ray"} <= set(scores["metrics"])
     assert len(events.Scalars("training/data_wait_seconds")) == 4
     assert [*run.glob("tensorboard/plugins/profile/*/perfetto_trace.json.gz")]

@@ -94,3 +94,10 @@ def test_a_ray_ends_at_its_median_depth_unless_that_is_a_mere_guess(frame, sprea
     assert (len(occupied(0.1, 1)) > 0) == surface and np.all(np.abs(occupied(0.1, 1) - 15) < 0.6)
     assert np.all(occupied(0.9, 1) > 15 * np.exp(-spread) - 1)  # What lay before it is freed.
     assert len(occupied(0.9, 0)) == len(along) and not len(occupied(0.1, 5))  # Road, and sky.
+
+
+def test_a_standing_vehicle_is_given_no_baseline(frame):
+    cameras, rng = np.float32(frame.image_from_ego[:1]), np.random.default_rng(0)
+    present = np.float32(rng.normal(size=(1, 24, 48, 8)))
+    earlier = present + np.float32(0.1 * rng.normal(size=present.shape))
+    assert not alignment.align(present, cameras, earlier, cameras, np.ones(5, "f4")).any()

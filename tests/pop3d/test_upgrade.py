@@ -59,3 +59,4 @@ def test_it_resumes(old_run, teacher_folder, street_folder):
     recipe = pop3d.load_recipe("cpu", tiny.overrides(teacher_folder) | AS_BEFORE)
     after = pop3d.train(recipe, street_folder, old_run).params["encoder"]["queries_hw"]
     assert checkpoints.steps(old_run) == [4, 3] and 0 < np.abs(after - before).max() < 0.01
+    assert "surface_gate" not in migration.to_fine_tune(pop3d.load(old_run).params)
