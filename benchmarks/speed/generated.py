@@ -26,6 +26,7 @@ _TINY = {
     "model.encoder.width": 16,
     "targets.language_rows": 64,
 }
+PATCHES = 32, 56  # Those of `base`, on a camera of 16:9.
 
 
 def recipe(setting: Setting, preset: str, overrides: dict[str, Any] | None = None) -> pop3d.Recipe:

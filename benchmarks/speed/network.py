@@ -9,6 +9,7 @@ import numpy as np
 
 from benchmarks.speed import generated, measure
 from data_pipeline import geometry, history, keyframes
+from data_pipeline.targets import pooling
 from pop3d_jax import gitnet, pop3d, rpl, sess, sharding
 from pop3d_jax.backbones.pretrained import Params
 from pop3d_jax.gitnet.network import GitNet
@@ -51,7 +52,8 @@ def training(preset: str, setting: measure.Setting) -> None:
     model = generated.model(recipe, _FEATURES[preset])
     with generated.frame(setting) as frame:
         targets = generated.targets(frame, recipe.data.storage.form)
-        keyframe = keyframes.sensor_data(frame) | {"targets": targets}
+        survey = pooling.survey(frame.points_in_ego(), frame.read_views(), generated.PATCHES)
+        keyframe = keyframes.sensor_data(frame) | {"targets": targets, "survey": survey._asdict()}
     example = examples.make_example(recipe, keyframe, np.random.default_rng(0))
     loss = functools.partial(objective.loss, recipe, model.network)
     what = f"A step on images of {size[0]}×{size[1]}"

@@ -9,7 +9,7 @@ from pop3d_jax.pop3d import evaluation, run
 from pop3d_jax.pop3d.recipe import Recipe
 from pop3d_jax.pop3d.scores import Scores
 
-_DRAWN = ("car|truck|bus", "person", "building", "tree")
+_DRAWN = ("car|truck|bus", "person")
 
 
 def demo(recipe: Recipe, workdir: Path, drives: int = 9, frames_per_drive: int = 4) -> Scores:
@@ -30,5 +30,6 @@ def demo(recipe: Recipe, workdir: Path, drives: int = 9, frames_per_drive: int =
 
     model = run.train(recipe, data, workdir)
     scores = evaluation.evaluate(model, unseen, protocol="objects")
-    model.predict(unseen[len(unseen) // 2]).save_picture(workdir / "demo.png", _DRAWN)
+    # The last frame has the most earlier ones.
+    model.predict(unseen[-1]).save_picture(workdir / "demo.png", _DRAWN)
     return scores
