@@ -14,6 +14,6 @@ def get_config() -> ConfigDict:
         {
             "validate_every": 1_000,
             "teacher.image_size": (224, 448),
-            "model.backbone.image_size": (308, 616),
+            "model.backbone.image_size": (224, 448),
         },
     )

@@ -140,12 +140,13 @@ def test_mistakes_are_named(run, options, frame, street_folder, tmp_path, capsys
     (both := tmp_path / "both.txt").write_text("a\nb")
     unknown = rigs.write(tmp_path / "unknown", *(line | other | {"id": n} for n in "ab"))
     out, data = ["--out", tmp_path / "out"], ["--data", street_folder]
+    on_bare = [bare if word == street_folder else word for word in options]
     for message, *words in (
         ("--query is for pop3d models", "predict", run, *data, *out, "--query", "car"),
         ("--merge is for gitnet models", "predict", "teacher:cpu", *data, *out, "--merge"),
         ("holds a gitnet model", "search", run, *data, *out, "--query", "car"),
         ("has no map or box", "evaluate", run, "--data", bare, *out),
-        ("has no map or box", "train", *options, "--data", bare, "--workdir", tmp_path / "new"),
+        ("has no map or box", "train", *on_bare, "--workdir", tmp_path / "new"),
         ("must be nuScenes', or one of: car", "evaluate", run, "--data", unknown, *out),
         ("Frame b has no `boxes`", "evaluate", run, "--data", half, "--split", both, *out),
         ("flip was True", "train", *options, "--workdir", run, "--config.flip=False"),

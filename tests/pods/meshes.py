@@ -34,7 +34,7 @@ def main(teacher, data, out, *meshes):
     changes |= {"data.cache_backbone": False, "model.rematerialise": True}
     recipe = pop3d.load_recipe("cpu", tiny.overrides(Path(teacher)) | changes)
     builder = keyframes.KeyframeBuilder(FromTeacher(Teacher(recipe.teacher), recipe.data.storage))
-    stored = list(builder.examples(open_dataset(data).frames[:3]))
+    stored = [*map(tiny.surveyed, builder.examples(open_dataset(data).frames[:3]))]
     network = Pop3D(recipe.model, tiny.WIDTH)
     params = jax.device_get(network.fresh_params(jax.random.key(0)))
     params |= pretrained(recipe.model)

@@ -76,7 +76,17 @@ def test_everything_in_a_bucket(
         train,
         (*train, "--config.steps=6"),
         ("export", run, "--out", model),
-        ("evaluate", model, "--data", data, "--out", bucket / "scores.json"),
+        (
+            "evaluate",
+            model,
+            "--data",
+            data,
+            "--protocol",
+            "raycast",
+            "objects",
+            "--out",
+            bucket / "scores.json",
+        ),
         ("predict", model, "--data", data, "--split", "val", "--out", bucket / "found"),
     ):
         assert cli.main([str(word) for word in words]) == 0

@@ -117,6 +117,7 @@ def test_two_hosts_are_preempted_and_one_finishes(
         assert np.linalg.norm(a - b) < 3e-3 * np.linalg.norm(b)
 
     address, words = coordinator(), ("pop3d_jax.cli", "evaluate", run, "--data", street_folder)
+    words += "--protocol", "raycast", "objects"
     pair = [
         start(*words, "--out", tmp_path / f"{i}.json", "--coordinator", address, "--host", f"{i}/2")
         for i in (0, 1)

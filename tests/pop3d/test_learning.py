@@ -13,7 +13,6 @@ def test_it_finds_people_and_vehicles_on_a_street_that_it_has_not_seen(tmp_path)
         "data.validation_frames": 1,
         "targets.occupancy_rows": 8192,
         "targets.language_rows": 1024,
-        "model.backbone.image_size": (224, 448),
     }
     found = demo(pop3d.load_recipe("demo", small), tmp_path, drives=5, frames_per_drive=3).metrics
     print(found)
