@@ -86,7 +86,7 @@ def write_resnet(path):
 
 def overrides(teacher_folder, *, depth=True):
     """Shrinks the `cpu` preset, or without `depth` one of the paper's."""
-    # Aligning takes seconds to compile, in each process. The `untrained` model has it.
+    # Aligning takes seconds to compile, in each process. The test of learning has it.
     head = {"width": 8, "matcher": str(teacher_folder / "resnet.safetensors"), "align": False}
     return {f"model.depth.{key}": value for key, value in head.items() if depth} | {
         "steps": 4,

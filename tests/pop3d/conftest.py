@@ -21,7 +21,7 @@ def error_of(capsys):
 @pytest.fixture(scope="session")
 def untrained(teacher_folder, frame, tmp_path_factory):
     """The folder of an exported model with random weights, which fills a tenth of its grid."""
-    recipe = pop3d.load_recipe("cpu", tiny.overrides(teacher_folder) | {"model.depth.align": True})
+    recipe = pop3d.load_recipe("cpu", tiny.overrides(teacher_folder))
     params = Pop3D(recipe.model, tiny.WIDTH).fresh_params(jax.random.key(0))
     params |= pretrained(recipe.model)
     description = Description(recipe, Teacher(recipe.teacher).identity, tiny.WIDTH, "none")
