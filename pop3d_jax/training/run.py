@@ -160,8 +160,9 @@ class Run(abc.ABC, Generic[Item, Trained]):
 
     @property
     def fingerprint(self) -> str:
-        both = zip(self.builders, self.keys, strict=True)
-        keys = (key for builder, keys in both if not builder.derived for key in keys)
+        # A run without builders may still have keys.
+        derived = {index for index, builder in enumerate(self.builders) if builder.derived}
+        keys = (key for index, keys in enumerate(self.keys) if index not in derived for key in keys)
         return hashlib.sha256("".join(keys).encode()).hexdigest()[:12]
 
     def prepared(self) -> list[Records]:
